@@ -1,0 +1,1 @@
+"""Check, benchmark and upload submissions to GPU MODE kernel leaderboards."""

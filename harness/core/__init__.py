@@ -1,0 +1,1 @@
+"""Plain values and pure functions shared by every layer. Nothing here does I/O."""
