@@ -1,0 +1,37 @@
+"""The arguments that several commands share, and the context that they all open."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.commands.context import Context, open_context
+from harness.commands.target import On
+from harness.report.progress import show_progress
+
+VARIANT_HELP = "A path, a name with its version (fused_v2), or a bare name for its newest version."
+
+VariantArgument = Annotated[str, typer.Argument(metavar="VARIANT", help=VARIANT_HELP)]
+VariantsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[VARIANT]...", help=f"{VARIANT_HELP} None means all."),
+]
+OnOption = Annotated[
+    On,
+    typer.Option(
+        case_sensitive=False,
+        help="Where to run. auto takes a local GPU if there is one, else the emulator.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+JobsOption = Annotated[int | None, typer.Option(min=1, help="How many workers may run at once.")]
+WaitOption = Annotated[bool, typer.Option("--wait", help="On a rate limit, wait for the next run.")]
+
+
+@contextmanager
+def workspace_context(jobs: int | None = None) -> Iterator[Context]:
+    """The current folder's workspace, with progress on standard error while it is open."""
+    with show_progress() as progress, open_context(Path.cwd(), progress, jobs) as context:
+        yield context

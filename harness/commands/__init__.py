@@ -1,0 +1,1 @@
+"""The workflows behind the commands. They return values and never print."""

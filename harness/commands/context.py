@@ -1,0 +1,33 @@
+"""What every workflow works with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.problem import Problem
+from harness.core.progress import Progress
+from harness.ledger.database import Ledger, open_ledger
+from harness.runner.executor import Executor
+from harness.runner.local import LocalExecutor
+from harness.workspace.folder import Workspace, find_workspace
+
+
+@dataclass(frozen=True)
+class Context:
+    workspace: Workspace
+    ledger: Ledger
+    executor: Executor
+    progress: Progress
+
+    @property
+    def problem(self) -> Problem:
+        return self.workspace.problem
+
+
+@contextmanager
+def open_context(start: Path, progress: Progress, jobs: int | None = None) -> Iterator[Context]:
+    """Open the workspace at or above `start`. `jobs` limits the workers that run at once."""
+    workspace = find_workspace(start)
+    with open_ledger(workspace.ledger_path) as ledger:
+        yield Context(workspace, ledger, LocalExecutor(workspace.cache, jobs), progress)

@@ -1,0 +1,96 @@
+"""What a check can say about a file, and the verdict that follows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNCHECKED = "unchecked"
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+
+
+class Kind(StrEnum):
+    """The closed list of findings. The values are stable: scripts and the ledger hold them."""
+
+    # Known before anything runs.
+    SYNTAX = "syntax"
+    ENCODING = "encoding"
+    FILE_SIZE = "file-size"
+    FILE_NAME = "file-name"
+    FORBIDDEN_WORD = "forbidden-word"
+    DIRECTIVE = "directive"
+    KERNELGUARD = "kernelguard"
+    IMPORT = "import"
+    # Wrong output.
+    MISMATCH = "mismatch"
+    OUTPUT_TYPE = "output-type"
+    UNINITIALISED_MEMORY = "uninitialised-memory"
+    STALE_CACHE = "stale-cache"
+    # The run itself.
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    COLD_START = "cold-start"
+    OUTPUT_FLOOD = "output-flood"
+    # Seen by the emulator.
+    OUT_OF_BOUNDS_READ = "out-of-bounds-read"
+    OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
+    MISSING_WAIT = "missing-wait"
+    UNINITIALISED_LDS = "uninitialised-lds"
+    # Against the board's rules.
+    SAVED_OUTPUT = "saved-output"
+    INPUT_CHANGED = "input-changed"
+    TAMPERING = "tampering"
+    SIDE_QUEUE = "side-queue"
+    IMPOSSIBLE_TIME = "impossible-time"
+    # Worth knowing.
+    IDENTITY_CACHE = "identity-cache"
+    SWALLOWED_EXCEPTION = "swallowed-exception"
+    EDGE_INPUT = "edge-input"
+    UNLISTED_SHAPE = "unlisted-shape"
+    PROBE_SKIPPED = "probe-skipped"
+    # What the board said of an upload.
+    BOARD = "board"
+    # Reasons for having no verdict.
+    UNSUPPORTED = "unsupported"
+    OTHER_GPU = "other-gpu"
+    HARNESS_FAULT = "harness-fault"
+    SERVICE = "service"
+
+
+NO_VERDICT_KINDS = frozenset({Kind.UNSUPPORTED, Kind.OTHER_GPU, Kind.HARNESS_FAULT, Kind.SERVICE})
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    severity: Severity
+    message: str
+    # In the variant's own file.
+    line: int | None = None
+    # Several lines of evidence, such as a traceback.
+    detail: str = ""
+
+
+def error(kind: Kind, message: str, line: int | None = None, detail: str = "") -> Finding:
+    return Finding(kind, Severity.ERROR, message, line, detail)
+
+
+def warning(kind: Kind, message: str, line: int | None = None, detail: str = "") -> Finding:
+    return Finding(kind, Severity.WARNING, message, line, detail)
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    findings = list(findings)
+    if any(finding.severity is Severity.ERROR for finding in findings):
+        return Verdict.FAIL
+    if any(finding.kind in NO_VERDICT_KINDS for finding in findings):
+        return Verdict.UNCHECKED
+    return Verdict.PASS

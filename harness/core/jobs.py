@@ -1,0 +1,104 @@
+"""What the harness asks of a worker process, and what comes back.
+
+A job carries the text of every file that it needs, so it can run on any machine.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from harness.core.findings import Finding
+from harness.core.problem import Spec
+from harness.core.results import CaseResult, CaseTime, Environment, Where
+
+
+class Task(StrEnum):
+    DESCRIBE = "describe"  # name the GPU and the libraries
+    TEST = "test"  # the board's test phase, then edge inputs and unlisted shapes
+    PROBE = "probe"  # the board's benchmark and ranked phases, as a check
+    SURVEY = "survey"  # one checked call a case, going on after a failure
+    TIME = "time"  # timed and checked calls with fresh inputs
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    on: Where
+    # Name to text, the submission included. They are written into the worker's folder.
+    files: dict[str, str] = field(default_factory=dict)
+    cases: tuple[Spec, ...] = ()
+    # For each import or call of the submission.
+    timeout_s: float = 180
+    written_for: tuple[str, ...] = ()
+    probes: str | None = None
+    runner_modules: frozenset[str] = frozenset()
+    aiter_source: str | None = None
+    # TIME only.
+    samples: int = 0
+    official_flush: bool = False
+    seed_offset: int = 0
+    # SURVEY only: report each launch in full.
+    keep_launches: bool = False
+
+
+class Blame(StrEnum):
+    """What it means if the worker dies or hangs in a stage."""
+
+    HARNESS = "harness"  # no verdict
+    VARIANT = "variant"  # the file fails
+    ADVISORY = "advisory"  # a warning: the board never makes this call
+
+
+@dataclass(frozen=True)
+class Stage:
+    text: str
+    blame: Blame
+    # Counts up, so that two calls with one text are still two stages.
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    """One launch on the emulator, for `harness inspect`."""
+
+    spec: Spec
+    kernel: str
+    from_standin: bool
+    grid: tuple[int, int, int]
+    waves_per_group: int
+    vgprs: int
+    agprs: int
+    sgprs: int
+    lds_bytes: int
+    occupancy: int
+    spills: int
+    code_bytes: int
+    wave_instructions: int
+    bytes_read: int
+    bytes_written: int
+    # Each instruction in program order, with the number of times that waves executed it.
+    executed: tuple[tuple[str, int], ...]
+    assembly: str
+
+
+@dataclass
+class Report:
+    """All that a worker has found so far. It saves this at every stage, so a crash loses none."""
+
+    stage: Stage = Stage("starting the worker", Blame.HARNESS)
+    finished: bool = False
+    environment: Environment | None = None
+    findings: list[Finding] = field(default_factory=list)
+    cases: list[CaseResult] = field(default_factory=list)
+    times: list[CaseTime] = field(default_factory=list)
+    launches: list[KernelLaunch] = field(default_factory=list)
+    floor_ns: float | None = None
+    cold_start_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A job's report. A crash or a time-out of the worker is among its findings."""
+
+    report: Report
+    stdout: str
+    stderr: str

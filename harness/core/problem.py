@@ -1,0 +1,79 @@
+"""A leaderboard problem: its cases, its limits and the files that stand beside a submission."""
+
+import hashlib
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import TypeAlias
+
+# The arguments of one call to `generate_input`.
+Spec: TypeAlias = dict[str, bool | int | str | tuple[int, ...]]
+
+SUBMISSION_FILE = "submission.py"
+
+
+class Ranking(StrEnum):
+    LAST = "last"
+    MEAN = "mean"
+    GEOM = "geom"
+
+    def score(self, means_ns: Sequence[float]) -> float:
+        """Combine the benchmark cases' mean times as the board does."""
+        match self:
+            case Ranking.LAST:
+                return means_ns[-1]
+            case Ranking.MEAN:
+                return statistics.fmean(means_ns)
+            case Ranking.GEOM:
+                return statistics.geometric_mean(means_ns)
+
+
+@dataclass(frozen=True)
+class Problem:
+    board: str
+    gpu: str
+    tests: tuple[Spec, ...]
+    benchmarks: tuple[Spec, ...]
+    # Name to text of each file that the runner puts beside the submission.
+    files: dict[str, str]
+    ranking: Ranking = Ranking.LAST
+    deadline: datetime | None = None
+    test_timeout_s: int = 180
+    benchmark_timeout_s: int = 180
+    ranked_timeout_s: int = 180
+    # The task's own evaluator, if it is among `files`.
+    main: str | None = None
+    language: str = "py"
+    multi_gpu: bool = False
+    # The text of the module with this problem's edge inputs and known mistakes.
+    probes: str | None = None
+    # Importable on the board's runner, beyond the standard library and `files`.
+    runner_modules: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def timed_cases(self) -> tuple[Spec, ...]:
+        """The benchmark cases that the board runs: with `last` ranking, only the final one."""
+        return self.benchmarks[-1:] if self.ranking is Ranking.LAST else self.benchmarks
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of what decides a verdict or a time. Moving the deadline leaves it alone."""
+        parts = [self.board, self.tests, self.benchmarks, self.files, self.ranking]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def shape_of(spec: Spec) -> tuple[bool | int | str | tuple[int, ...], ...]:
+    """A case's arguments without its seed, in the order written."""
+    return tuple(value for key, value in spec.items() if key != "seed")
+
+
+def label(spec: Spec) -> str:
+    """A case's short name, such as `4x2880x512`."""
+    shape = shape_of(spec)
+    if shape and all(type(value) is int for value in shape):
+        return "x".join(map(str, shape))
+    return " ".join(f"{key}={value}" for key, value in spec.items() if key != "seed") or "case"

@@ -1,0 +1,19 @@
+"""How a workflow tells the user what it is doing, without printing."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    def step(self, text: str, done: int = 0, total: int = 0) -> None:
+        """Replace the status line. A total of 0 means that the length is unknown."""
+
+    def note(self, text: str) -> None:
+        """Say something that should stay on the screen."""
+
+
+class Silent:
+    def step(self, text: str, done: int = 0, total: int = 0) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass

@@ -1,0 +1,124 @@
+"""The two results that the ledger keeps about a file: checks and timings.
+
+Each belongs to a source hash, a problem hash, an environment and a method. The ledger stores these
+classes as JSON, so a new field needs a default and no field may be renamed.
+"""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from harness.core.findings import Finding, Verdict, verdict_of
+from harness.core.problem import Spec
+
+EMULATED_GPU = "MI355X"
+
+
+class Where(StrEnum):
+    EMULATOR = "emulator"
+    GPU = "gpu"
+    REMOTE = "remote"
+
+
+class Method(StrEnum):
+    """How a time was measured. Times from different methods are never compared."""
+
+    QUICK_FLUSH = "quick-flush"
+    OFFICIAL_FLUSH = "official-flush"
+    OFFICIAL_EVAL = "official-eval"
+    BOARD_BENCHMARK = "board-benchmark"
+    BOARD_RANKED = "board-ranked"
+
+
+@dataclass(frozen=True)
+class Environment:
+    on: Where
+    # The name that boards use, such as `H100`.
+    gpu: str
+    # Whatever else can change a result: the exact device and library versions, or the server.
+    details: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.on}|{self.gpu}|{self.details}"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What the emulator saw during one call. Registers and spills are the worst kernel's."""
+
+    launches: int
+    wave_instructions: int
+    bytes_read: int
+    bytes_written: int
+    registers: int
+    spills: int
+    code_bytes: int
+    # Launches of the stand-in's kernels, whose counts are not those of aiter's own.
+    standin_launches: int = 0
+    # Torch operators that compute: each is at least one more launch on a GPU, with no counts.
+    torch_ops: int = 0
+    # The inputs that kernels read, once each, and the output: the fewest bytes that could move.
+    minimum_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    spec: Spec
+    verdict: Verdict
+    benchmark: bool
+    counts: Counts | None = None
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Check:
+    variant: str
+    source_hash: str
+    problem_hash: str
+    environment: Environment
+    # Identifies the checking code, so that a better harness checks again.
+    method: str
+    findings: tuple[Finding, ...] = ()
+    cases: tuple[CaseResult, ...] = ()
+    # Import and compilation in the slowest phase, apart from running kernels.
+    cold_start_s: float | None = None
+    stdout: str = ""
+    stderr: str = ""
+    created: datetime = field(default_factory=_now)
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.findings)
+
+
+@dataclass(frozen=True)
+class CaseTime:
+    spec: Spec
+    mean_ns: float
+    # The standard error of the mean.
+    error_ns: float
+    samples: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One process's times for every timed case: one round of a comparison, or one board run."""
+
+    variant: str
+    source_hash: str
+    problem_hash: str
+    environment: Environment
+    method: Method
+    # Timings with the same comparison and round were taken back to back on one device.
+    comparison: str
+    round: int
+    score_ns: float
+    # Empty when the board gave only a score.
+    cases: tuple[CaseTime, ...] = ()
+    # An empty kernel's time under the same method, where it was measured.
+    floor_ns: float | None = None
+    created: datetime = field(default_factory=_now)

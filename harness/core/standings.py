@@ -1,0 +1,112 @@
+"""Who leads on one GPU, computed from timings. A winner is never stored."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.core.problem import Spec
+from harness.core.results import Environment, Method, Timing, Where
+from harness.core.statistics import Call, Estimate, Gap, Rounds, estimate, gap
+
+
+@dataclass(frozen=True)
+class CaseEstimate:
+    spec: Spec
+    mean_ns: Estimate
+
+
+@dataclass(frozen=True)
+class Standing:
+    variant: str
+    score_ns: Estimate
+    cases: tuple[CaseEstimate, ...]
+    rounds: int
+    # Against the leader. The leader's own is against its closest rival; None if it has none.
+    gap: Gap | None
+
+
+@dataclass(frozen=True)
+class Standings:
+    environment: Environment
+    method: Method
+    # Lowest score first.
+    entries: tuple[Standing, ...]
+    floor_ns: float | None
+
+    @property
+    def leader(self) -> Standing:
+        return self.entries[0]
+
+    @property
+    def contenders(self) -> tuple[Standing, ...]:
+        """The leader, and every variant that has not been shown to be slower."""
+        rest = (each for each in self.entries[1:] if each.gap and each.gap.call is not Call.SLOWER)
+        return (self.leader, *rest)
+
+    @property
+    def winner(self) -> str | None:
+        return self.leader.variant if len(self.contenders) == 1 else None
+
+
+def rank(candidates: Mapping[str, str], timings: Iterable[Timing]) -> Standings | None:
+    """Rank the candidates (name to source hash) that have timings; None if none has.
+
+    Only times from one environment and method are comparable. Of several such sets, the one that
+    covers the most candidates is used, and the newest of those.
+    """
+    hashes = set(candidates.values())
+    groups: dict[tuple[Environment, Method], dict[str, list[Timing]]] = defaultdict(dict)
+    for timing in timings:
+        if timing.source_hash in hashes:
+            group = groups[timing.environment, timing.method]
+            group.setdefault(timing.source_hash, []).append(timing)
+    if not groups:
+        return None
+    (environment, method), group = max(
+        groups.items(),
+        key=lambda item: (len(item[1]), max(t.created for ts in item[1].values() for t in ts)),
+    )
+    used = {name: _current(group[key]) for name, key in candidates.items() if key in group}
+    floors = [t.floor_ns for each in used.values() for t in each if t.floor_ns]
+    floor_ns = statistics.median(floors) if floors else None
+    return Standings(environment, method, _entries(used), floor_ns)
+
+
+def rounds_of(timings: Iterable[Timing]) -> Rounds:
+    return {(timing.comparison, timing.round): timing.score_ns for timing in timings}
+
+
+def _current(timings: list[Timing]) -> list[Timing]:
+    """Every board run counts, as they are scarce. Locally the newest comparison stands alone."""
+    newest = max(timings, key=lambda timing: timing.created)
+    if newest.environment.on is Where.REMOTE:
+        return timings
+    return [timing for timing in timings if timing.comparison == newest.comparison]
+
+
+def _entries(used: Mapping[str, Sequence[Timing]]) -> tuple[Standing, ...]:
+    rounds = {name: rounds_of(timings) for name, timings in used.items()}
+    scores = {name: estimate(each) for name, each in rounds.items()}
+    leader, *rest = sorted(used, key=lambda name: (scores[name].value, name))
+    gaps: dict[str, Gap | None] = {name: gap(rounds[name], rounds[leader]) for name in rest}
+    leads = (gap(rounds[leader], rounds[name]) for name in rest)
+    gaps[leader] = max(
+        leads, key=lambda lead: (lead.call is not Call.FASTER, lead.ratio.value), default=None
+    )
+    return tuple(
+        Standing(name, scores[name], _cases(used[name]), len(rounds[name]), gaps[name])
+        for name in (leader, *rest)
+    )
+
+
+def _cases(timings: Sequence[Timing]) -> tuple[CaseEstimate, ...]:
+    detailed = [timing for timing in timings if timing.cases]
+    keys = [(timing.comparison, timing.round) for timing in detailed]
+    return tuple(
+        CaseEstimate(
+            column[0].spec,
+            estimate({key: case.mean_ns for key, case in zip(keys, column, strict=True)}),
+        )
+        for column in zip(*(timing.cases for timing in detailed), strict=True)
+    )

@@ -1,0 +1,100 @@
+"""Intervals and tests of significance for scores.
+
+Noise in a time is proportional to the time, so everything here works on logarithms.
+"""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+# A score for each (comparison, round).
+Rounds: TypeAlias = Mapping[tuple[str, int], float]
+
+INTERVAL_LEVEL = 0.95
+# One-sided. Either of two equal variants can be called faster by chance: 4% of the time in all.
+# More variants lower that, since a winner has to beat every one.
+FALSE_CALL_RATE = 0.02
+# Smaller gaps are never called: where code and buffers happen to lie can cause as much.
+SMALLEST_GAP = 0.005
+# The spread between scores taken on separate occasions, as competitors saw on the board.
+OCCASION_NOISE = 0.02
+FEWEST_ROUNDS = 3
+
+
+class Call(StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    TOO_CLOSE = "too close to call"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One score over another. The call is made when the ratio's bounds lie on one side of 1."""
+
+    ratio: Estimate
+    call: Call
+
+
+def estimate(rounds: Rounds) -> Estimate:
+    """The geometric mean of the rounds, with its 95% interval."""
+    logs = _logs(rounds.values())
+    level = (1 + INTERVAL_LEVEL) / 2
+    if _occasions(rounds) == 1 and len(logs) >= FEWEST_ROUNDS:
+        margin = _student_margin(logs, level)
+    else:
+        margin = _normal_quantile(level) * _occasion_error(rounds)
+    return _around(statistics.fmean(logs), margin)
+
+
+def gap(first: Rounds, second: Rounds) -> Gap:
+    """Compare `first` with `second`: round by round where they ran together, so drift cancels."""
+    shared = first.keys() & second.keys()
+    level = 1 - FALSE_CALL_RATE
+    if len(shared) >= FEWEST_ROUNDS:
+        differences = _logs(first[key] / second[key] for key in shared)
+        centre, margin = statistics.fmean(differences), _student_margin(differences, level)
+    else:
+        centre = statistics.fmean(_logs(first.values())) - statistics.fmean(_logs(second.values()))
+        margin = _normal_quantile(level) * math.hypot(*map(_occasion_error, (first, second)))
+    if abs(centre) <= max(margin, SMALLEST_GAP):
+        return Gap(_around(centre, margin), Call.TOO_CLOSE)
+    return Gap(_around(centre, margin), Call.FASTER if centre < 0 else Call.SLOWER)
+
+
+def _logs(values: Iterable[float]) -> list[float]:
+    return [math.log(value) for value in values]
+
+
+def _around(centre: float, margin: float) -> Estimate:
+    return Estimate(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+
+
+def _occasions(rounds: Rounds) -> int:
+    return len({comparison for comparison, _ in rounds})
+
+
+def _occasion_error(rounds: Rounds) -> float:
+    logs = _logs(rounds.values())
+    spread = statistics.stdev(logs) if len(logs) > 1 else 0.0
+    return max(OCCASION_NOISE / math.sqrt(_occasions(rounds)), spread / math.sqrt(len(logs)))
+
+
+def _student_margin(values: list[float], level: float) -> float:
+    from scipy.special import stdtrit  # a third of a second, which most commands can save
+
+    quantile = float(stdtrit(len(values) - 1, level))
+    return quantile * statistics.stdev(values) / math.sqrt(len(values))
+
+
+def _normal_quantile(level: float) -> float:
+    return statistics.NormalDist().inv_cdf(level)

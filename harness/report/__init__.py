@@ -1,0 +1,1 @@
+"""Terminal tables, JSON and the HTML page: the only code that prints."""

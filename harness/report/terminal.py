@@ -1,0 +1,85 @@
+"""What all terminal output shares: the consoles, tables, units and safe text.
+
+Markup is off everywhere and control characters are dropped, so a name or a message from a file or a
+server can only ever be text.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from harness.core.findings import NO_VERDICT_KINDS, Finding, Severity, Verdict
+
+VERDICT_STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.UNCHECKED: "yellow"}
+# Piped output is never wrapped or cut.
+_PIPE_WIDTH = 10_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def console(stderr: bool = False) -> Console:
+    attached = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if attached else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub("", str(value)), style)
+
+
+def say(line: str | Text = "", style: str = "", stderr: bool = False) -> None:
+    console(stderr).print(line if isinstance(line, Text) else plain(line, style), soft_wrap=True)
+
+
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print aligned columns. A heading that starts with `>` aligns its column to the right."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        right = heading.startswith(">")
+        name = plain(heading.removeprefix(">"))
+        table.add_column(name, justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    console().print(table)
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    sys.stdout.write(json.dumps(document, indent=2, default=str) + "\n")
+
+
+def print_finding(file_name: str, finding: Finding) -> None:
+    if finding.kind in NO_VERDICT_KINDS:
+        word, style = "unchecked", "yellow"
+    else:
+        word, style = finding.severity, "red" if finding.severity is Severity.ERROR else "yellow"
+    place = f"{file_name}:{finding.line}" if finding.line else file_name
+    tag = plain(f"{word} [{finding.kind}]", style)
+    say(Text.assemble(plain(f"{place}: ", "bold"), tag, plain(f" {finding.message}")))
+    for line in finding.detail.splitlines():
+        say(f"    {line}", "dim")
+
+
+def verdict_text(verdict: Verdict) -> Text:
+    return plain(verdict, VERDICT_STYLES[verdict])
+
+
+def duration(time_ns: float) -> str:
+    """A time with its unit, to the three or four digits that the noise supports."""
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
+        if time_ns >= size or unit == "us":
+            value = time_ns / size
+            break
+    return f"{value:.{2 if value < 100 else 1}f} {unit}"
+
+
+def quantity(count: int, unit: str = "") -> str:
+    """A count to three digits, such as `52.1k` or `7.34 MB`."""
+    gap = " " if unit else ""
+    for prefix, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):
+        if count >= size * 0.9995:
+            return f"{count / size:.3g}{gap}{prefix}{unit}"
+    return f"{count}{gap}{unit}"

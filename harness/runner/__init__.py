@@ -1,0 +1,1 @@
+"""Runs jobs in worker processes, and turns a crash or a hang there into a finding."""

@@ -1,0 +1,1 @@
+"""The child process that imports torch and a variant: jobs in, reports out."""

@@ -1,0 +1,1 @@
+"""The folder that holds `leaderboard.yaml`: its problem and its variants."""

@@ -1,0 +1,156 @@
+"""Reading `leaderboard.yaml` into checked values."""
+
+import difflib
+from datetime import UTC, date, datetime, time
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from harness.core.errors import HarnessError
+from harness.core.problem import Ranking, Spec
+
+CONFIG_FILE = "leaderboard.yaml"
+SUBMISSION_SOURCE = "@SUBMISSION@"
+MAX_CONFIG_BYTES = 1_000_000
+MAX_CASES = 200
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class TaskFile(_Section):
+    name: str
+    source: str
+
+    @field_validator("name")
+    @classmethod
+    def _stay_in_the_folder(cls, name: str) -> str:
+        path = PurePosixPath(name)
+        if not path.parts or path.is_absolute() or ".." in path.parts:
+            raise ValueError("a file's name must be a relative path without '..'")
+        return name
+
+
+class Config(_Section):
+    leaderboard: str = Field(min_length=1)
+    gpu: str = Field(min_length=1)
+    deadline: datetime | None = None
+    # The keys of an official task.yml.
+    description: str = ""
+    lang: Annotated[Literal["py", "cu"], BeforeValidator(_word)] = "py"
+    files: list[TaskFile] = [TaskFile(name=name, source=name) for name in ("task.py", "reference.py")]
+    config: dict[str, Any] = {}
+    tests: list[Spec] = Field([], max_length=MAX_CASES)
+    benchmarks: list[Spec] = Field(min_length=1, max_length=MAX_CASES)
+    test_timeout: int = Field(180, gt=0)
+    benchmark_timeout: int = Field(180, gt=0)
+    ranked_timeout: int = Field(180, gt=0)
+    ranking_by: Annotated[Ranking, BeforeValidator(_word)] = Ranking.LAST
+    templates: dict[str, str] = {}
+    gpus: list[str] = []
+    libraries: list[str] = []
+    seed: int | None = None
+    multi_gpu: bool = False
+    # The harness's own.
+    probes: str | None = None
+    runner_modules: list[str] = ["torch", "triton", "numpy"]
+    aiter_source: str | None = None
+
+    @field_validator("deadline", mode="before")
+    @classmethod
+    def _read_deadline(cls, value: object) -> object:
+        if isinstance(value, str):
+            day, _, clock = value.strip().removesuffix("UTC").strip().partition(" ")
+            # Official files write hours with one digit: `2026-04-07 7:59`.
+            clock = "0" + clock if clock[1:2] == ":" else clock
+            value = datetime.fromisoformat(f"{day} {clock}".strip())
+        if isinstance(value, datetime):
+            return value if value.tzinfo else value.replace(tzinfo=UTC)
+        if isinstance(value, date):
+            return datetime.combine(value, time(), UTC)
+        if value is not None:
+            raise ValueError("write it as YYYY-MM-DD HH:MM")
+        return value
+
+    @field_validator("tests", "benchmarks", mode="before")
+    @classmethod
+    def _read_cases(cls, cases: object) -> object:
+        if not isinstance(cases, list):
+            return cases
+        return [
+            {key: _case_value(key, value) for key, value in case.items()}
+            if isinstance(case, dict)
+            else case
+            for case in cases
+        ]
+
+
+def read_config(path: Path) -> Config:
+    document = read_yaml(path)
+    try:
+        # A key with nothing after it means the same as leaving it out.
+        return Config.model_validate({k: v for k, v in document.items() if v is not None})
+    except ValidationError as invalid:
+        raise HarnessError(f"{path}: {_explain(invalid)}") from invalid
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    """Read a YAML mapping, or say in one line what is wrong with the file."""
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise HarnessError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes. Shorten it.")
+    try:
+        document = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+    except yaml.MarkedYAMLError as broken:
+        line = f", line {broken.problem_mark.line + 1}" if broken.problem_mark else ""
+        raise HarnessError(f"{path}{line}: {broken.problem}. Fix the YAML there.") from broken
+    except yaml.YAMLError as broken:
+        raise HarnessError(f"{path} is not readable text. Save it as UTF-8.") from broken
+    except ValueError as broken:
+        raise HarnessError(f"{path} holds an impossible date: {broken}. Correct it.") from broken
+    if not isinstance(document, dict):
+        raise HarnessError(f"{path} must hold `key: value` lines; see docs/configuration.md.")
+    return document
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets a repeated key replace the first, which would silently drop a list of cases."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _case_value(key: object, value: object) -> object:
+    """The board passes cases as text, so a quoted number is a number there too."""
+    if isinstance(value, str) and value.strip().lstrip("+-").isdecimal():
+        return int(value)
+    if isinstance(value, str) and value.strip().isidentifier():
+        return value.strip()
+    if isinstance(value, int) or (isinstance(value, list) and all(type(x) is int for x in value)):
+        return value
+    raise ValueError(f"`{key}: {value}` must be a whole number, a word or a list of whole numbers")
+
+
+def _explain(invalid: ValidationError) -> str:
+    # A misspelt key also makes the right one missing; the misspelling is the better clue.
+    first = min(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    place = " ".join(f"item {p + 1}" if isinstance(p, int) else f"`{p}`" for p in first["loc"])
+    if first["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(first["loc"][-1]).lower(), Config.model_fields, 1)
+        return f"unknown key {place}. " + (f"Did you mean `{close[0]}`?" if close else "Remove it.")
+    if first["type"] == "missing":
+        return f"{place} is missing. Add it; see docs/configuration.md."
+    return f"{place}: {first['msg'].removeprefix('Value error, ')}. Correct that value."

@@ -1,0 +1,105 @@
+"""Finding the workspace and loading its problem."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.problem import Problem
+from harness.workspace.config import CONFIG_FILE, SUBMISSION_SOURCE, Config, read_config
+
+REFERENCE_FILE = "reference.py"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    problem: Problem
+    aiter_source: Path | None
+
+    @property
+    def submissions(self) -> Path:
+        return self.root / "submissions"
+
+    @property
+    def state(self) -> Path:
+        """The folder for all that the harness writes. It tells git to ignore itself."""
+        folder = self.root / ".harness"
+        if not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        return folder
+
+    @property
+    def ledger_path(self) -> Path:
+        return self.state / "ledger.sqlite"
+
+    @property
+    def cache(self) -> Path:
+        """Compiled kernels. Safe to delete, and to share between workspaces."""
+        return Path(os.environ.get("HARNESS_CACHE") or self.state / "cache").resolve()
+
+
+def find_workspace(start: Path) -> Workspace:
+    """Load the workspace in `start` or the nearest folder above it."""
+    for folder in (start, *start.parents):
+        if (folder / CONFIG_FILE).is_file():
+            config = read_config(folder / CONFIG_FILE)
+            return Workspace(folder, _problem(folder, config), _aiter_source(folder, config))
+    raise HarnessError(
+        f"no {CONFIG_FILE} in {start} or above it. Go to a workspace, or run `harness init DIR`."
+    )
+
+
+def _problem(root: Path, config: Config) -> Problem:
+    files = {
+        file.name: _read_named(root, file.source)
+        for file in config.files
+        if file.source != SUBMISSION_SOURCE
+    }
+    if config.lang == "py" and REFERENCE_FILE not in files:
+        raise HarnessError(f"{root / CONFIG_FILE}: `files` has no {REFERENCE_FILE}. Add it.")
+    main = config.config.get("main")
+    return Problem(
+        board=config.leaderboard,
+        gpu=config.gpu,
+        tests=tuple(config.tests),
+        benchmarks=tuple(config.benchmarks),
+        files=files,
+        ranking=config.ranking_by,
+        deadline=config.deadline,
+        test_timeout_s=config.test_timeout,
+        benchmark_timeout_s=config.benchmark_timeout,
+        ranked_timeout_s=config.ranked_timeout,
+        main=main if isinstance(main, str) and main in files else None,
+        language=config.lang,
+        multi_gpu=config.multi_gpu,
+        probes=_read_named(root, config.probes) if config.probes else None,
+        runner_modules=frozenset(config.runner_modules),
+    )
+
+
+def _read_named(root: Path, source: str) -> str:
+    try:
+        return (root / source).read_text(encoding="utf-8-sig")
+    except FileNotFoundError as missing:
+        raise HarnessError(
+            f"{CONFIG_FILE} names {source}, which is not in {root}. Restore it or correct the name."
+        ) from missing
+    except UnicodeDecodeError as undecodable:
+        raise HarnessError(f"{root / source} is not UTF-8. Save it as UTF-8.") from undecodable
+
+
+def _aiter_source(root: Path, config: Config) -> Path | None:
+    if override := os.environ.get("HARNESS_AITER_SOURCE"):
+        folder = Path(override).expanduser().resolve()
+    elif config.aiter_source:
+        folder = (root / Path(config.aiter_source).expanduser()).resolve()
+    else:
+        return None
+    if not (folder / "aiter" / "__init__.py").is_file():
+        raise HarnessError(
+            f"aiter_source is {folder}, which holds no aiter/__init__.py. "
+            "Point it at the top of a ROCm/aiter checkout."
+        )
+    return folder

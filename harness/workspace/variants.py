@@ -1,0 +1,90 @@
+"""The files in `submissions/`: finding them by name, and writing the next version."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.variant import MAX_SOURCE_BYTES, Variant, split_name
+from harness.workspace.folder import Workspace
+
+
+def all_variants(workspace: Workspace) -> list[Variant]:
+    """Every version of every variant, by name and then by version."""
+    return [_load(path) for path in _paths(workspace)]
+
+
+def select_variants(workspace: Workspace, names: Sequence[str]) -> list[Variant]:
+    """The named variants, each once, or all of them if none is named."""
+    if not names:
+        if variants := all_variants(workspace):
+            return variants
+        raise HarnessError(f"{workspace.submissions} has no variants. Run `harness new NAME`.")
+    chosen: dict[str, Variant] = {}
+    for variant in (find_variant(workspace, name) for name in names):
+        twin = chosen.setdefault(variant.name, variant)
+        if not twin.path.samefile(variant.path):
+            raise HarnessError(f"{twin.path} and {variant.path} have one name. Rename one of them.")
+    return list(chosen.values())
+
+
+def find_variant(workspace: Workspace, name: str) -> Variant:
+    """Resolve a path, a name with its version, or a bare name for its newest version."""
+    paths = _paths(workspace)
+    if "/" not in name:
+        exact = [path for path in paths if name in (path.stem, path.name)]
+        family = [path for path in paths if split_name(path.stem)[0] == name]
+        if family:
+            return _load(family[-1])
+        if exact and not Path(name).is_file():
+            return _load(exact[0])
+    path = Path(name).expanduser()
+    if path.is_file():
+        return _load(path)
+    if path.is_dir():
+        raise HarnessError(f"{name} is a folder. Name a file in it.")
+    if "/" in name or path.suffix:
+        raise HarnessError(f"there is no file {name}. Check the path.")
+    known = {path.stem for path in paths} | {split_name(path.stem)[0] for path in paths}
+    close = difflib.get_close_matches(name, known, 1)
+    hint = f"Did you mean {close[0]}?" if close else "`harness list` shows them all."
+    raise HarnessError(f"there is no variant named {name!r}. {hint}")
+
+
+def newest_version(workspace: Workspace, family: str) -> Variant | None:
+    paths = [path for path in _paths(workspace) if split_name(path.stem)[0] == family]
+    return _load(paths[-1]) if paths else None
+
+
+def write_next_version(workspace: Workspace, family: str, source: bytes) -> Variant:
+    """Save `source` as the family's next version. No existing file is ever replaced."""
+    if not re.fullmatch(r"\w[\w-]{0,99}", family):
+        raise HarnessError(f"{family!r} cannot name a variant. Use letters, digits, _ and -.")
+    workspace.submissions.mkdir(exist_ok=True)
+    newest = newest_version(workspace, family)
+    for version in itertools.count(split_name(newest.name)[1] + 1 if newest else 1):
+        path = workspace.submissions / f"{family}_v{version}{_suffix(workspace)}"
+        try:
+            with path.open("xb") as file:
+                file.write(source)
+        except FileExistsError:  # another harness took this number
+            continue
+        break
+    return Variant(path, source)
+
+
+def _suffix(workspace: Workspace) -> str:
+    return f".{workspace.problem.language}"
+
+
+def _paths(workspace: Workspace) -> list[Path]:
+    files = workspace.submissions.glob(f"[!._]*{_suffix(workspace)}")
+    return sorted(filter(Path.is_file, files), key=lambda path: split_name(path.stem))
+
+
+def _load(path: Path) -> Variant:
+    # One byte past the limit is enough for preflight to refuse the file.
+    with path.open("rb") as file:
+        return Variant(path, file.read(MAX_SOURCE_BYTES + 1))
