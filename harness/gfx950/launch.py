@@ -38,6 +38,7 @@ class Launch:
     spills: int
     code_bytes: int
     occupancy: int  # Waves per SIMD.
+    read: frozenset[int]  # Base addresses of the storages read.
     written: frozenset[int]  # Base addresses of the storages written.
     hazards: tuple[Hazard, ...]
     assembly: str

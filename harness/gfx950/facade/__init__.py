@@ -1,0 +1,1 @@
+"""torch with a "cuda" device that is really host memory."""

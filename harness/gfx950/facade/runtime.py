@@ -1,0 +1,141 @@
+"""`torch.cuda` for one MI355X on which every launch has finished by the time it returns."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from harness.core.errors import Unsupported
+from harness.gfx950 import lds
+from harness.gfx950.facade.patches import Patches
+from harness.gfx950.facade.placement import DEVICE, device_regions, names_gpu
+from harness.gfx950.machine import COMPUTE_UNITS
+
+ARCHITECTURE = "gfx950:sramecc+:xnack-"
+
+# The emulator has no times. Code that compares them gets this for everything, and so a tie.
+NOMINAL_MS = 1.0
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str = "AMD Instinct MI355X"
+    gcnArchName: str = ARCHITECTURE
+    major: int = 9
+    minor: int = 5
+    total_memory: int = 288 * 2**30
+    multi_processor_count: int = COMPUTE_UNITS
+    max_threads_per_multi_processor: int = 2048
+    max_threads_per_block: int = 1024
+    regs_per_multiprocessor: int = 131072
+    shared_memory_per_block: int = lds.CAPACITY
+    shared_memory_per_multiprocessor: int = lds.CAPACITY
+    L2_cache_size: int = 4 * 2**20
+    warp_size: int = 64
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _always(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+class Event:
+    __init__ = record = wait = synchronize = _nothing
+    query = _always(True)
+    elapsed_time = _always(NOMINAL_MS)
+
+
+class Stream:
+    __init__ = __exit__ = synchronize = wait_event = wait_stream = _nothing
+    query = _always(True)
+    cuda_stream = stream_id = device_index = priority = 0
+    device = DEVICE
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+
+def install(patches: Patches) -> None:
+    properties, stream = Properties(), Stream()
+    replacements = {
+        "is_available": _always(True),
+        "is_initialized": _always(True),
+        "is_bf16_supported": _always(True),
+        "is_current_stream_capturing": _always(False),
+        "device_count": _always(1),
+        "current_device": _always(0),
+        "set_device": _set_device,
+        "get_device_properties": _always(properties),
+        "get_device_name": _always(properties.name),
+        "get_device_capability": _always((properties.major, properties.minor)),
+        "get_arch_list": _always(["gfx950"]),
+        "mem_get_info": lambda device=0: (
+            properties.total_memory - _allocated(),
+            properties.total_memory,
+        ),
+        "Event": Event,
+        "Stream": Stream,
+        "ExternalStream": Stream,
+        "current_stream": _always(stream),
+        "default_stream": _always(stream),
+        "manual_seed": torch.default_generator.manual_seed,
+        "manual_seed_all": torch.default_generator.manual_seed,
+        "initial_seed": torch.default_generator.initial_seed,
+        "get_rng_state": lambda device=0: torch.get_rng_state(),
+        "set_rng_state": lambda state, device=0: torch.set_rng_state(state),
+        **dict.fromkeys(["device", "device_of", "stream"], _context),
+        **dict.fromkeys(["memory_allocated", "max_memory_allocated"], _allocated),
+        **dict.fromkeys(["memory_reserved", "max_memory_reserved"], _allocated),
+        **dict.fromkeys(["init", "synchronize", "empty_cache", "set_stream", "_sleep"], _nothing),
+        **dict.fromkeys(["reset_peak_memory_stats", "ipc_collect"], _nothing),
+        **dict.fromkeys(["graph_pool_handle", "make_graphed_callables"], _no_graphs),
+        **dict.fromkeys(["CUDAGraph", "graph"], _Graph),
+        "_lazy_init": _unreachable,
+    }
+    patches.replace(torch.cuda, **replacements)
+    patches.replace(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing)
+    patches.replace(torch._C, _cuda_getCurrentRawStream=_always(0))
+    patches.replace(torch.version, hip="7.1.0", cuda=None)
+    patches.replace(torch, compile=_no_compiler)
+
+
+def _set_device(device: Any) -> None:
+    if not names_gpu(device):
+        raise ValueError(f"Expected a cuda device, but got: {device}")
+
+
+def _allocated(device: Any = None) -> int:
+    return sum(region.size for region in device_regions())
+
+
+@contextmanager
+def _context(selected: Any) -> Iterator[None]:
+    yield
+
+
+def _no_graphs(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Unsupported("the emulator cannot capture a torch.cuda.CUDAGraph")
+
+
+class _Graph:
+    """A class, so that annotations and isinstance work until somebody makes one."""
+
+    __init__ = _no_graphs
+
+
+def _no_compiler(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Unsupported("the emulator cannot run torch.compile")
+
+
+def _unreachable() -> NoReturn:
+    raise Unsupported("this torch.cuda call needs a real GPU; the emulator lacks it")

@@ -1,0 +1,114 @@
+"""Instructions that move data between the lanes of a wave."""
+
+import re
+
+import numpy as np
+
+from harness.gfx950.arrays import LANE, U32, WAVE_SIZE, ZERO, Array, all_lanes, choose
+from harness.gfx950.isa.alu import define
+from harness.gfx950.isa.dpp import permute
+from harness.gfx950.isa.operands import reader, vector_registers, writer
+from harness.gfx950.isa.table import Run, Step, access, instruction
+from harness.gfx950.syntax import EXEC, Instruction
+from harness.gfx950.waits import Queue
+from harness.gfx950.waves import Waves
+
+
+def _from_lanes(value: Array, source: Array) -> Array:
+    """For each entry of `source`, what that lane of the same wave holds."""
+    if value.shape[2] == 1:
+        return value
+    if source.shape[:2] == (1, 1):
+        return value.take(source[0, 0] & 63, axis=2)
+    return np.take_along_axis(value, source & 63, axis=2)
+
+
+def _swap_rows(size: int, first: Array, second: Array) -> tuple[Array, Array]:
+    """The odd rows of `first` change places with the even rows of `second`."""
+    first, second = np.broadcast_arrays(all_lanes(first), all_lanes(second))
+    rows = (*first.shape[:2], -1, 2, size)  # (group, wave, pair of rows, row, lane)
+    a, b = first.reshape(rows), second.reshape(rows)
+    even, odd = (np.stack([a[..., row, :], b[..., row, :]], axis=3) for row in (0, 1))
+    return even.reshape(first.shape), odd.reshape(first.shape)
+
+
+define("v_readlane_b32", "u32 <- u32 u32", _from_lanes)
+define(
+    "v_readfirstlane_b32",
+    "u32 <- u32 mask@exec",
+    lambda value, enabled: _from_lanes(value, enabled.argmax(axis=2, keepdims=True)),
+)
+define("v_permlane16_swap_b32", "u32 u32 <- u32@dst u32@last", lambda a, b: _swap_rows(16, a, b))
+define("v_permlane32_swap_b32", "u32 u32 <- u32@dst u32@last", lambda a, b: _swap_rows(32, a, b))
+
+
+@instruction("v_writelane_b32")
+def _write_lane(parsed: Instruction) -> Run:
+    result, value, lane = parsed.expect(3)
+    register = vector_registers(parsed, result, 1).start
+    read, read_lane = reader(parsed, value, "u32"), reader(parsed, lane, "u32")
+
+    def run(waves: Waves) -> None:
+        chosen = read_lane(waves) & 63 == LANE
+        waves.write_unmasked(register, choose(chosen, read(waves), waves.registers[register]))
+
+    return run
+
+
+@instruction("ds_bpermute_b32 ds_permute_b32")
+def _permute_through_lds(parsed: Instruction) -> Step:
+    """Each lane names another by its byte address, to read from (bpermute) or to send to."""
+    result, address, data = parsed.expect(3)
+    read_address, read = reader(parsed, address, "u32"), reader(parsed, data, "u32")
+    write, offset = writer(parsed, result, "u32"), parsed.take("offset", 0)
+
+    def pull(waves: Waves) -> None:
+        offered = choose(waves.read_mask(EXEC), read(waves), ZERO)
+        write(waves, _from_lanes(offered, read_address(waves) + offset >> 2))
+
+    def push(waves: Waves) -> None:
+        lane = read_address(waves) + offset >> 2 & 63
+        target = np.where(waves.read_mask(EXEC), lane, WAVE_SIZE)  # Disabled lanes send nowhere.
+        received = np.zeros((*waves.shape[:2], WAVE_SIZE + 1), U32)
+        np.put_along_axis(received, np.broadcast_to(target, waves.shape), read(waves), axis=2)
+        write(waves, received[..., :WAVE_SIZE])
+
+    return access(
+        pull if "bpermute" in parsed.opcode else push, Queue.LDS, [address, data], [result]
+    )
+
+
+@instruction("ds_swizzle_b32")
+def _swizzle(parsed: Instruction) -> Step:
+    result, data = parsed.expect(2)
+    read, write = reader(parsed, data, "u32"), writer(parsed, result, "u32")
+    source = _swizzle_source(parsed, parsed.take("offset", 0))
+
+    def run(waves: Waves) -> None:
+        write(waves, permute(choose(waves.read_mask(EXEC), read(waves), ZERO), source))
+
+    return access(run, Queue.LDS, [data], [result])
+
+
+def _swizzle_source(parsed: Instruction, pattern: int | str) -> Array:
+    if isinstance(pattern, int) and pattern < 0x8000:
+        return (LANE & (pattern & 31 | 32) | pattern >> 5 & 31) ^ pattern >> 10
+    if isinstance(pattern, int) and pattern < 0xC000:
+        return LANE & ~3 | pattern >> 2 * (LANE & 3) & 3
+    match re.findall(r"\w+", str(pattern)):
+        case ["swizzle", "SWAP", size]:
+            return LANE ^ int(size)
+        case ["swizzle", "REVERSE", size]:
+            return LANE ^ int(size) - 1
+        case ["swizzle", "BROADCAST", size, lane]:
+            return LANE & -int(size) | int(lane)
+        case ["swizzle", "QUAD_PERM", *order]:
+            return LANE & ~3 | np.array(order, int)[LANE & 3]
+        case ["swizzle", "BITMASK_PERM", rule]:
+            # One letter for each bit of the lane: 0, 1, preserve or invert.
+            keep, force, flip = (
+                int("".join(str(int(letter in kinds)) for letter in rule), 2)
+                for kinds in ("pi", "1", "i")
+            )
+            return (LANE & (keep | 32) | force) ^ flip
+    return parsed.refuse(f"swizzle pattern {pattern}")

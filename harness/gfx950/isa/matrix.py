@@ -1,0 +1,173 @@
+"""The matrix instructions: D = A B + C, on operands that are spread over a wave's registers.
+
+For a T x T result, lane `i + T * q` holds part q of row i of A, and likewise of column i of B.
+It gets column i of D: in each four registers, four consecutive rows. EXEC is ignored.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from harness.gfx950.arrays import F16, F32, F64, I32, U8, U16, U32, WAVE_SIZE, Array, all_lanes
+from harness.gfx950.formats import BF6, BF8, FP4, FP6, FP8, SCALES, Format, from_bf16
+from harness.gfx950.isa.operands import Reader, reader, vector_registers
+from harness.gfx950.isa.table import Run, instruction
+from harness.gfx950.syntax import Instruction, Operand
+from harness.gfx950.waves import Waves
+
+# Packed words (..., T, parts, words) to values (..., T, parts, K / parts).
+Unpack = Callable[[Array], Array]
+
+_FORMATS = (FP8, BF8, FP6, BF6, FP4)  # By the value of cbsz (for A) or blgp (for B).
+_LARGEST_SAFE_SCALE = 238  # Any larger, and a scaled value may overflow float32 on its own.
+_CACHED_OPERANDS = 20
+
+
+@cache
+def _pair_table(small: Format) -> Array:
+    """The values in each 16 bits of packed codes."""
+    shifts = np.arange(0, 16, small.bits)
+    return small.values[np.arange(1 << 16)[:, None] >> shifts & (1 << small.bits) - 1]
+
+
+def _unpack_small(small: Format, words: Array) -> Array:
+    if small.bits == 6:
+        bits = np.unpackbits(words.view(U8), axis=-1, bitorder="little")
+        codes = np.packbits(bits.reshape(-1, 6), axis=-1, bitorder="little")
+        return small.values.take(codes).reshape(*words.shape[:-1], -1)
+    return _pair_table(small).take(words.view(U16), axis=0).reshape(*words.shape[:-1], -1)
+
+
+_UNPACK: dict[str, tuple[int, Unpack]] = {
+    "f32": (32, lambda words: words.view(F32)),
+    "f16": (16, lambda words: words.view(F16).astype(F32)),
+    "bf16": (16, lambda words: from_bf16(words.view(U16))),
+    "i8": (8, lambda words: words.view(np.int8).astype(F32)),  # Sums stay below 2^24.
+    "fp8": (8, partial(_unpack_small, FP8)),
+    "bf8": (8, partial(_unpack_small, BF8)),
+}
+
+
+def _by_row(words: Sequence[Array], tile: int) -> Array:
+    """Registers (group, wave, lane) as one array (group, wave, row, part, word)."""
+    batch = np.broadcast_shapes(*(word.shape[:2] for word in words))
+    rows = np.empty((*batch, tile, WAVE_SIZE // tile, len(words)), U32)
+    for index, word in enumerate(words):
+        rows[..., index] = all_lanes(word).reshape(*word.shape[:2], -1, tile).swapaxes(2, 3)
+    return rows
+
+
+def _scaled(small: Format, tile: int, byte: int, *words: Array) -> Array:
+    """An operand of the f8f6f4 instructions. The last word holds each block's scale."""
+    rows = _by_row(words[:-1], tile)
+    if small.bits == 8:
+        # A lane's first four registers belong to the first half of K, and the rest to the second.
+        halves = rows.reshape(*rows.shape[:-1], 2, 4).swapaxes(3, 4)  # (..., half, part, word)
+        rows = halves.reshape(rows.shape)
+    values = _unpack_small(small, rows)
+    exponents = _by_row([words[-1] >> 8 * byte & 0xFF], tile)
+    scales = SCALES.take(exponents)
+    if ((exponents > _LARGEST_SAFE_SCALE) & (exponents < 0xFF)).any():
+        scales = scales.astype(F64)
+    scaled: Array = values * scales
+    return scaled
+
+
+def _cached(
+    convert: Callable[..., Array], key: object, readers: Callable[[Waves], list[Array]]
+) -> Reader:
+    """An operand serves several instructions in a row, so it is converted once."""
+
+    def read(waves: Waves) -> Array:
+        words, known = readers(waves), waves.operand_cache
+        entry = known.pop(key, None)
+        if entry is None or not all(map(operator.is_, entry[0], words)):
+            values = convert(*words)
+            entry = words, values.reshape(*values.shape[:3], -1)  # (group, wave, row, K)
+        known[key] = entry
+        if len(known) > _CACHED_OPERANDS:
+            del known[next(iter(known))]
+        matrix: Array = entry[1]
+        return matrix
+
+    return read
+
+
+def _multiply(parsed: Instruction, tile: int, a: Reader, b: Reader, integer: bool = False) -> Run:
+    result, _, _, addend = parsed.operands[:4]
+    count, dtype = tile * tile // WAVE_SIZE, I32 if integer else F32
+    first = vector_registers(parsed, result, count).start
+    sources = [addend] * count
+    if addend.constant is None:
+        start = vector_registers(parsed, addend, count).start
+        sources = [Operand(addend.text, start + index) for index in range(count)]
+    addends = [reader(parsed, source, "i32" if integer else "f32") for source in sources]
+
+    def run(waves: Waves) -> None:
+        product = a(waves) @ b(waves).swapaxes(2, 3)
+        batch = product.shape[:2]
+        # Rows are (four registers, part, register). Each row moves as a whole, which is fast.
+        rows = product.astype(dtype, copy=False).view(f"V{4 * tile}")
+        rows = rows.reshape(*batch, count // 4, WAVE_SIZE // tile, 4).transpose(2, 4, 0, 1, 3)
+        terms = np.ascontiguousarray(rows).view(dtype).reshape(count, *batch, WAVE_SIZE)
+        totals = [term + read(waves) for term, read in zip(terms, addends, strict=True)]
+        for register, total in enumerate(totals, first):
+            waves.write_unmasked(register, total.view(U32))
+
+    return run
+
+
+def _plain(tile: int, depth: int, names: Sequence[str], parsed: Instruction) -> Run:
+    def side(operand: Operand, name: str) -> Reader:
+        bits, unpack = _UNPACK[name]
+        source = vector_registers(parsed, operand, tile * depth * bits // (32 * WAVE_SIZE))
+        return _cached(
+            lambda *words: unpack(_by_row(words, tile)),
+            (operand, name, tile),
+            lambda waves: waves.registers[source],
+        )
+
+    _, a, b, _ = parsed.expect(4)
+    return _multiply(parsed, tile, side(a, names[0]), side(b, names[1]), integer=names[0] == "i8")
+
+
+def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
+    operands = parsed.expect(6 if scaled else 4)
+    low, high = (
+        parsed.take_bits(name, 2) if scaled else [0, 0] for name in ("op_sel", "op_sel_hi")
+    )
+
+    def side(index: int, modifier: str) -> Reader:
+        code = parsed.take(modifier, 0)
+        small = _FORMATS[code] if code in range(5) else parsed.refuse(f"format {modifier}:{code}")
+        source = vector_registers(parsed, operands[1 + index], small.bits)
+        scale = operands[4 + index] if scaled else Operand("1.0", constant=1.0)
+        byte = low[index] + 2 * high[index]
+        read_scale = reader(parsed, scale, "u32")
+        if isinstance(scale.constant, float):  # Only the exponent of a float constant counts.
+            exponent = int(F32(scale.constant).view(U32)) >> 23 & 0xFF
+            read_scale, byte = reader(parsed, Operand(scale.text, constant=exponent), "u32"), 0
+        return _cached(
+            partial(_scaled, small, tile, byte),
+            (source.start, code, tile, byte),
+            lambda waves: [*waves.registers[source], read_scale(waves)],
+        )
+
+    return _multiply(parsed, tile, side(0, "cbsz"), side(1, "blgp"))
+
+
+for tile, depth in ((16, 128), (32, 64)):
+    shape = f"{tile}x{tile}x"
+    instruction(f"v_mfma_scale_f32_{shape}{depth}_f8f6f4")(partial(_mixed_formats, tile, True))
+    instruction(f"v_mfma_f32_{shape}{depth}_f8f6f4")(partial(_mixed_formats, tile, False))
+    variants = [
+        *[("f32", k, [name]) for name in ("f16", "bf16") for k in (depth // 8, depth // 4)],
+        *[("f32", depth // 4, [a, b]) for a in ("fp8", "bf8") for b in ("fp8", "bf8")],
+        *[("i32", k, ["i8"]) for k in (depth // 4, depth // 2)],
+        ("f32", depth // 32, ["f32"]),
+    ]
+    for result, k, names in variants:
+        opcode = "_".join([f"v_mfma_{result}_{shape}{k}", *names])
+        instruction(opcode)(partial(_plain, tile, k, (names * 2)[:2]))

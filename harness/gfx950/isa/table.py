@@ -1,0 +1,62 @@
+"""The table from opcode to builder. A builder turns a parsed instruction into a closure."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from harness.gfx950.syntax import Instruction, Operand
+from harness.gfx950.waits import Queue
+from harness.gfx950.waves import Waves
+
+Run = Callable[[Waves], Any]
+
+
+class Flow(Enum):
+    NEXT = auto()
+    WAIT = auto()
+    BARRIER = auto()
+    BRANCH = auto()  # `run` gives the waves that go to `label`.
+    SKIP = auto()  # A branch on EXEC, after which the waves soon meet again.
+    JUMP = auto()  # `run` gives the address.
+    END = auto()
+
+
+def _nothing(waves: Waves) -> None:
+    pass
+
+
+@dataclass(slots=True)
+class Step:
+    run: Run = _nothing
+    flow: Flow = Flow.NEXT
+    label: str = ""
+    counts: tuple[int, int] = (0, 0)  # For WAIT: vmcnt and lgkmcnt.
+    queue: Queue | None = None  # The counter that a memory access goes on.
+    loads: int = 0  # The registers that it will fill, as a bit mask.
+    uses: int = -1  # The registers that must not be waiting for a load. By default, all operands.
+
+
+Builder = Callable[[Instruction], Step | Run]
+
+TABLE: dict[str, Builder] = {}
+
+
+def instruction(opcodes: str) -> Callable[[Builder], Builder]:
+    """Register a builder for the opcodes, which are separated by spaces."""
+
+    def register(builder: Builder) -> Builder:
+        for opcode in opcodes.split():
+            assert opcode not in TABLE, f"{opcode} is defined twice"
+            TABLE[opcode] = builder
+        return builder
+
+    return register
+
+
+def access(run: Run, queue: Queue, uses: Iterable[Operand], loads: Iterable[Operand] = ()) -> Step:
+    return Step(run, queue=queue, uses=register_set(uses), loads=register_set(loads))
+
+
+def register_set(operands: Iterable[Operand]) -> int:
+    return sum({1 << register for operand in operands for register in operand.registers})

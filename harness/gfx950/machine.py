@@ -1,0 +1,142 @@
+"""The emulated MI355X: it runs launches and keeps a record of each."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.gfx950 import abi, lds
+from harness.gfx950.abi import Dispatch, Extent
+from harness.gfx950.kernel import Kernel
+from harness.gfx950.launch import KernelFault, Launch
+from harness.gfx950.memory import Memory, Region
+from harness.gfx950.scheduler import Scheduler
+from harness.gfx950.trace import Trace
+from harness.gfx950.waves import Waves
+
+COMPUTE_UNITS = 256
+SIMDS_PER_UNIT = 4
+WAVES_PER_SIMD = 8
+_VGPRS_PER_SIMD = 512
+
+# Enough waves to hide numpy's cost for each call, and few enough to keep a register in cache.
+_BATCH_WAVES = 256
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.launches: list[Launch] = []
+        self.busy_s = 0.0  # Wall time spent emulating, which says nothing of the GPU's.
+
+    def launch(
+        self,
+        kernel: Kernel,
+        arguments: bytes,
+        grid: Sequence[int],
+        block: Sequence[int],
+        *,
+        dynamic_lds: int = 0,
+        memory: Iterable[Any] = (),
+    ) -> Launch:
+        """Run a kernel to its end, on host memory and in place.
+
+        `arguments` are the explicit kernel arguments, packed; hidden ones are filled in. `grid`
+        counts workgroups and `block` threads. `memory` is what the kernel may touch: Regions, or
+        torch tensors, each of which stands for its whole storage.
+        """
+        started = time.perf_counter()
+        dispatch = Dispatch(kernel, _extent(grid), _extent(block), dynamic_lds)
+        _validate(dispatch)
+        segment = abi.argument_segment(dispatch, arguments)
+        regions = [segment, *map(region_of, memory), *filter(None, [kernel.image])]
+        trace = Trace(kernel)
+        global_memory = Memory(regions, trace.report)
+        try:
+            with np.errstate(all="ignore"):
+                for groups in _batches(dispatch):
+                    shared = lds.Lds(len(groups), dispatch.lds_bytes, trace.report)
+                    shape = len(groups), dispatch.waves_per_group
+                    waves = Waves(*shape, dispatch.scratch_bytes, global_memory, shared, trace)
+                    abi.initialise(waves, dispatch, segment, groups)
+                    Scheduler(waves).run()
+        except KernelFault as fault:
+            line = trace.line
+            place = f" ({line.file}:{line.number})" if line.number else ""
+            raise type(fault)(f"kernel {kernel.name}{place} {fault}") from None
+        finally:
+            self.launches.append(_record(dispatch, trace, global_memory, segment))
+            self.busy_s += time.perf_counter() - started
+        return self.launches[-1]
+
+
+def region_of(memory: Any, name: str = "a tensor") -> Region:
+    if isinstance(memory, Region):
+        return memory
+    storage = memory.untyped_storage()
+    return Region(storage.data_ptr(), storage.nbytes(), name)
+
+
+def _extent(sizes: Sequence[int]) -> Extent:
+    x, y, z = (*map(int, sizes), *[1] * (3 - len(sizes)))
+    return x, y, z
+
+
+def _validate(dispatch: Dispatch) -> None:
+    """Refuse what the HIP runtime refuses."""
+    kernel, grid, block = dispatch.kernel, dispatch.grid, dispatch.block
+    if min(*grid, *block) < 1 or any(g * b >= 2**32 for g, b in zip(grid, block, strict=True)):
+        raise KernelFault(f"kernel {kernel.name} has an invalid grid {grid} or block {block}")
+    if math.prod(block) > kernel.max_threads:
+        raise KernelFault(f"kernel {kernel.name} allows {kernel.max_threads} threads, not {block}")
+    if dispatch.lds_bytes > lds.CAPACITY:
+        asked = f"{dispatch.lds_bytes} bytes of LDS"
+        raise KernelFault(f"kernel {kernel.name} asks for {asked}; there are {lds.CAPACITY}")
+
+
+def _batches(dispatch: Dispatch) -> Iterable[range]:
+    total = math.prod(dispatch.grid)
+    count = -(-total * dispatch.waves_per_group // _BATCH_WAVES)
+    size = -(-total // count)
+    return (range(first, min(first + size, total)) for first in range(0, total, size))
+
+
+def _occupancy(dispatch: Dispatch) -> int:
+    metadata = dispatch.kernel.metadata
+    vgprs = -(-max(metadata.get(".vgpr_count", 0), 1) // 8) * 8
+    limits = [WAVES_PER_SIMD - (metadata.get(".sgpr_count", 0) > 100), _VGPRS_PER_SIMD // vgprs]
+    if dispatch.lds_bytes:
+        groups = lds.CAPACITY // lds.GRANULE // -(-dispatch.lds_bytes // lds.GRANULE)
+        limits.append(-(-groups * dispatch.waves_per_group // SIMDS_PER_UNIT))
+    return int(min(limits))
+
+
+def _record(dispatch: Dispatch, trace: Trace, memory: Memory, segment: Region) -> Launch:
+    kernel = dispatch.kernel
+    own = {region.address for region in (segment, kernel.image) if region}
+    agprs = kernel.metadata.get(".agpr_count", 0)
+    ran = [index for index, count in enumerate(trace.executed) if count] or [kernel.entry]
+    span = slice(ran[0], ran[-1] + 1)
+    texts = (line.text for line in kernel.lines[span])
+    return Launch(
+        kernel=kernel.name,
+        source_file=next((line.file for line in kernel.lines[kernel.entry :] if line.file), ""),
+        grid=dispatch.grid,
+        waves_per_group=dispatch.waves_per_group,
+        wave_instructions=sum(trace.executed),
+        bytes_read=trace.bytes_read,
+        bytes_written=trace.bytes_written,
+        vgprs=kernel.metadata.get(".vgpr_count", 0) - agprs,
+        agprs=agprs,
+        sgprs=kernel.metadata.get(".sgpr_count", 0),
+        lds_bytes=dispatch.lds_bytes,
+        spills=kernel.spills,
+        code_bytes=kernel.code_bytes,
+        occupancy=_occupancy(dispatch),
+        read=frozenset(memory.read - own),
+        written=frozenset(memory.written - own),
+        hazards=tuple(trace.hazards.values()),
+        assembly=kernel.assembly,
+        executed=tuple(zip(texts, trace.executed[span], strict=True)),
+    )

@@ -1,0 +1,160 @@
+"""Global memory. Device addresses are host addresses, checked against the valid regions."""
+
+import ctypes
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.gfx950.arrays import POISON, U8, Array, Update, gather, scatter, update_in_turn
+from harness.gfx950.launch import HazardKind, MemoryFault
+
+Report = Callable[[HazardKind, str], None]
+
+# ctypes keeps a class for every array length it has seen, so all views share one long type.
+_BYTES = ctypes.c_uint8 * (1 << 47)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Host memory that a kernel may touch. The caller keeps it allocated during the launch."""
+
+    address: int
+    size: int
+    name: str = "an allocation"
+    owner: object = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def owning(cls, data: Array, name: str = "an allocation") -> "Region":
+        return cls(data.ctypes.data, data.nbytes, name, data)
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    def view(self) -> Array:
+        return np.frombuffer(_BYTES.from_address(self.address), U8, self.size)
+
+
+class Memory:
+    """One launch's view of memory.
+
+    In each access `address` is int64 and `lanes` is the mask of those that take part, or None for
+    all. `anchor` is the pointer from which the addresses were derived, where the instruction shows
+    it: an overrun is then found even if it lands in another region.
+    """
+
+    def __init__(self, regions: Iterable[Region], report: Report) -> None:
+        widest: dict[int, Region] = {}
+        for region in sorted(regions, key=lambda region: (region.address, -region.size)):
+            last = next(reversed(widest.values()), None)
+            if region.size and (last is None or region.end > last.end):
+                widest[region.address] = region
+        self._regions = list(widest.values())
+        self._starts = list(widest)
+        self._views = [region.view() for region in self._regions]
+        self._report = report
+        self.read: set[int] = set()
+        self.written: set[int] = set()
+
+    def load(self, address: Array, size: int, lanes: Array | None, anchor: int = 0) -> Array:
+        """Items of `size` bytes. Those of lanes that take no part are arbitrary."""
+        if (filled := _fill_idle(address, lanes)) is None:
+            return np.zeros((1, 1, 1), f"V{size}")
+        address = filled
+        if (slot := self._sole_region(address, size)) is not None:
+            self.read.add(self._starts[slot])
+            return gather(self._views[slot], address - self._starts[slot], size)
+        items = np.full((*address.shape, size), POISON, U8).view(f"V{size}")[..., 0]
+        stray = np.ones(address.shape, bool)
+        for slot, inside in self._by_region(address, size, anchor):
+            items[inside] = gather(self._views[slot], address[inside] - self._starts[slot], size)
+            stray &= ~inside
+            if inside.any():
+                self.read.add(self._starts[slot])
+            # An item that hangs over the end still gets the bytes that exist.
+            left = self._regions[slot].end - address
+            for count in np.unique(left[(left > 0) & (left < size)]).tolist():
+                tail = self._views[slot][-count:].tobytes()
+                items[left == count] = np.void(tail.ljust(size, b"\xff"))
+        if stray.any():
+            where = self._describe(int(address[stray].min()), size, anchor)
+            self._report(HazardKind.OUT_OF_BOUNDS_READ, f"reads {where}")
+        return items
+
+    def store(self, address: Array, items: Array, lanes: Array | None, anchor: int = 0) -> None:
+        filled = _fill_idle(address, lanes)
+        if filled is None:
+            return
+        for slot, inside in self._writable(filled, items.itemsize, anchor):
+            mask = inside if lanes is None else lanes if inside is None else lanes & inside
+            scatter(self._views[slot], filled - self._starts[slot], items, mask)
+
+    def update(
+        self, address: Array, update: Update, operands: Sequence[Array], anchor: int = 0
+    ) -> Array:
+        """An atomic operation. All arrays are 1-D, with one entry for each lane that takes part."""
+        old = np.empty_like(operands[0])
+        for slot, inside in self._writable(address, old.itemsize, anchor):
+            some = slice(None) if inside is None else inside
+            offset = address[some] - self._starts[slot]
+            old[some] = update_in_turn(
+                self._views[slot], offset, update, [operand[some] for operand in operands]
+            )
+        return old
+
+    def _sole_region(self, address: Array, size: int) -> int | None:
+        slot = bisect_right(self._starts, int(address.min())) - 1
+        return slot if slot >= 0 and int(address.max()) <= self._regions[slot].end - size else None
+
+    def _by_region(self, address: Array, size: int, anchor: int) -> Iterator[tuple[int, Array]]:
+        first = max(bisect_right(self._starts, int(address.min())) - 1, 0)
+        slots: Sequence[int] = range(first, bisect_right(self._starts, int(address.max())))
+        for slot in [slot for slot in slots if self._holds(slot, anchor)] or slots:
+            region = self._regions[slot]
+            if region.size >= size:
+                yield slot, (address >= region.address) & (address <= region.end - size)
+
+    def _holds(self, slot: int, address: int) -> bool:
+        return self._starts[slot] <= address < self._regions[slot].end
+
+    def _writable(
+        self, address: Array, size: int, anchor: int
+    ) -> Sequence[tuple[int, Array | None]]:
+        parts: Sequence[tuple[int, Array | None]]
+        if (slot := self._sole_region(address, size)) is not None:
+            parts = [(slot, None)]
+        else:
+            parts = found = [
+                part for part in self._by_region(address, size, anchor) if part[1].any()
+            ]
+            stray = np.ones(address.shape, bool)
+            for _, inside in found:
+                stray &= ~inside
+            if stray.any():
+                message = f"writes {self._describe(int(address[stray].min()), size, anchor)}"
+                self._report(HazardKind.OUT_OF_BOUNDS_WRITE, message)
+                raise MemoryFault(message)
+        self.written.update(self._starts[slot] for slot, _ in parts)
+        return parts
+
+    def _describe(self, address: int, size: int, anchor: int) -> str:
+        def distance(region: Region) -> tuple[bool, int]:
+            gap = max(region.address - address, address - region.end)
+            return not region.address <= anchor < region.end, gap
+
+        nearest = min(self._regions, key=distance)
+        offset = address - nearest.address
+        if abs(offset) >= nearest.size + 2**32:
+            return f"{size} bytes at address {address:#x}, which is in no allocation"
+        return f"{size} bytes at offset {offset} of {nearest.name}, which has {nearest.size} bytes"
+
+
+def _fill_idle(address: Array, lanes: Array | None) -> Array | None:
+    """Give idle lanes the address of a working one, to spare masking. None if all are idle."""
+    if lanes is None:
+        return address
+    address, lanes = np.broadcast_arrays(address, lanes)
+    first = int(lanes.argmax())
+    return np.where(lanes, address, address.flat[first]) if lanes.flat[first] else None

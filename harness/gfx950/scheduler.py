@@ -1,0 +1,145 @@
+"""Run a batch of workgroups to its end, keeping as many waves in step as their branches allow.
+
+Waves at the same line form a cohort. The cohort at the earliest line runs first, so that those
+that branched apart meet again where their paths join.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from harness.gfx950.arrays import TRUE, Array
+from harness.gfx950.isa.decode import decode
+from harness.gfx950.isa.table import Flow, Step
+from harness.gfx950.launch import HazardKind, KernelFault
+from harness.gfx950.waits import Pending
+from harness.gfx950.waves import Waves, both
+
+# A cohort that loops this often while others wait may be spinning on them, so it gives way.
+_PATIENCE = 64
+
+
+@dataclass(eq=False)
+class Cohort:
+    waves: Waves
+    index: int
+    mask: Array | None = None  # Axes (group, wave, 1). None: every wave.
+    pending: Pending = field(default_factory=Pending)
+
+    @property
+    def groups(self) -> Array:
+        return TRUE if self.mask is None else self.mask.any(axis=1, keepdims=True)
+
+
+class Scheduler:
+    def __init__(self, waves: Waves) -> None:
+        self._trace = waves.trace
+        self._kernel = waves.trace.kernel
+        self._ready = [Cohort(waves, self._kernel.entry)]
+        self._at_barrier: list[Cohort] = []
+        self._spinning: list[Cohort] = []
+
+    def run(self) -> None:
+        while self._ready or self._wake():
+            cohort = min(self._ready, key=lambda other: other.index)
+            self._ready.remove(cohort)
+            for other in [
+                o for o in self._ready if (o.waves, o.index) == (cohort.waves, cohort.index)
+            ]:
+                self._ready.remove(other)
+                assert cohort.mask is not None and other.mask is not None
+                mask = cohort.mask | other.mask
+                cohort.mask = None if mask.all() else mask
+            self._advance(cohort)
+
+    def _wake(self) -> bool:
+        """Open the barrier of every group whose waves are all there, and resume the spinners."""
+        held = ~TRUE
+        for cohort in self._spinning:
+            held = held | cohort.groups
+        waiting, self._at_barrier = self._at_barrier, []
+        for cohort in waiting:
+            self._at_barrier += _where(cohort, held)
+            self._ready += _where(cohort, ~held)
+        self._ready += self._spinning
+        self._spinning = []
+        return bool(self._ready)
+
+    def _advance(self, cohort: Cohort) -> None:
+        """Run until the cohort ends, splits, has to wait, or catches up with another."""
+        waves, trace, lines = cohort.waves, self._trace, self._kernel.lines
+        others = self._ready + self._at_barrier + self._spinning
+        shared = any(other.waves is waves for other in others)
+        waves.activate(cohort.mask, shared)
+        size = waves.count(cohort.mask) // waves.shape[2]
+        meeting = min((o.index for o in self._ready if o.waves is waves), default=len(lines))
+        executed, index, pending, loops = trace.executed, cohort.index, cohort.pending, 0
+        while index < meeting:
+            trace.index = index
+            step = decode(lines[index].text)
+            executed[index] += size
+            index += 1
+            if step.uses & pending.registers:
+                queue = pending.awaited(step.uses)
+                message = f"uses a register before s_waitcnt {queue.value} has waited for its load"
+                trace.report(HazardKind.MISSING_WAIT, message)
+            if step.flow is Flow.NEXT:
+                step.run(waves)
+                if step.queue:
+                    pending = pending.issue(step.queue, step.loads)
+            elif step.flow is Flow.WAIT:
+                pending = pending.wait(*step.counts)
+            elif step.flow is Flow.END:
+                return
+            elif step.flow is Flow.BARRIER:
+                if others:
+                    self._at_barrier.append(Cohort(waves, index, cohort.mask, pending))
+                    return
+            else:
+                here = Cohort(waves, index, cohort.mask, pending)
+                paths = self._follow(step, here, may_part=not shared)
+                if len(paths) > 1:
+                    self._ready += paths
+                    return
+                loops += paths[0].index < index
+                if others and loops > _PATIENCE:
+                    self._spinning += paths
+                    return
+                index = paths[0].index
+        if index >= len(lines):
+            raise KernelFault("ran past its last instruction")
+        self._ready.append(Cohort(waves, index, cohort.mask, pending))
+
+    def _follow(self, step: Step, cohort: Cohort, may_part: bool) -> list[Cohort]:
+        """Where the waves go after a branch or a jump."""
+        if step.flow is Flow.JUMP:
+            address = step.run(cohort.waves)
+            indices = {line.address: index for index, line in enumerate(self._kernel.lines)}
+            paths = [
+                (indices.get(target), path)
+                for target in np.unique(address).tolist()
+                for path in _where(cohort, address == target)
+            ]
+            if any(index is None for index, _ in paths):
+                raise KernelFault("jumped to an address that holds no instruction")
+            return [replace(path, index=index) for index, path in paths if index is not None]
+        taken = step.run(cohort.waves)
+        target = replace(cohort, index=self._kernel.labels[step.label])
+        by_role = taken.shape[0] == 1 and taken.any() and not taken.all()
+        if by_role and may_part and cohort.mask is None and step.flow is Flow.BRANCH:
+            # Waves with roles of their own, as in hand-written GEMMs, seldom meet again. Apart,
+            # each side computes only for its own waves.
+            return [
+                replace(target, waves=cohort.waves.subset(taken.ravel())),
+                replace(cohort, waves=cohort.waves.subset(~taken.ravel())),
+            ]
+        return _where(target, taken) + _where(cohort, ~taken)
+
+
+def _where(cohort: Cohort, condition: Array) -> list[Cohort]:
+    """The part of the cohort for which the condition holds, unless that is empty."""
+    if condition.all():
+        return [cohort]
+    mask = both(cohort.mask, condition)
+    assert mask is not None
+    return [replace(cohort, mask=mask)] if mask.any() else []

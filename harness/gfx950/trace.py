@@ -1,0 +1,24 @@
+"""What a launch has done so far: its counts and its hazards."""
+
+from harness.gfx950.kernel import Kernel, Line
+from harness.gfx950.launch import Hazard, HazardKind
+
+
+class Trace:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.index = kernel.entry  # The line being run.
+        self.executed = [0] * len(kernel.lines)
+        self.bytes_read = 0
+        self.bytes_written = 0
+        self.hazards: dict[tuple[HazardKind, str, int], Hazard] = {}
+
+    @property
+    def line(self) -> Line:
+        return self.kernel.lines[self.index]
+
+    def report(self, kind: HazardKind, message: str) -> None:
+        """Note a hazard of the current instruction, once for each kind and source line."""
+        line = self.line
+        hazard = Hazard(kind, self.kernel.name, line.file, line.number, f"`{line.text}` {message}")
+        self.hazards.setdefault((kind, line.file, line.number), hazard)

@@ -1,0 +1,54 @@
+"""Which registers still wait for a load.
+
+The emulator finishes every load at once. The hardware does not, and nothing stalls an instruction
+that uses the result early, so we keep the counters that s_waitcnt watches.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import reduce
+from operator import or_
+
+# Issue stalls when a counter is full, so anything further back has finished.
+_VECTOR_DEPTH, _LDS_DEPTH = 63, 15
+
+
+class Queue(Enum):
+    VECTOR = "vmcnt"
+    LDS = "lgkmcnt"
+    SCALAR = "lgkmcnt(0)"  # Scalar loads finish in any order.
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """Sets of registers are bit masks. The queues hold one for each access, oldest first."""
+
+    vector: tuple[int, ...] = ()
+    lds: tuple[int, ...] = ()
+    scalar: int = 0
+    registers: int = 0
+
+    def issue(self, queue: Queue, loaded: int) -> "Pending":
+        vector, lds, scalar = self.vector, self.lds, self.scalar
+        if queue is Queue.VECTOR:
+            vector = (*vector, loaded)
+        elif queue is Queue.LDS:
+            lds = (*lds, loaded)
+        else:
+            scalar |= loaded
+        pending = Pending(vector, lds, scalar, self.registers | loaded)
+        if len(vector) > _VECTOR_DEPTH or len(lds) > _LDS_DEPTH:
+            return pending.wait(_VECTOR_DEPTH, _LDS_DEPTH)
+        return pending
+
+    def wait(self, vmcnt: int, lgkmcnt: int) -> "Pending":
+        vector = self.vector[-vmcnt:] if vmcnt else ()
+        lds = self.lds[-lgkmcnt:] if lgkmcnt else ()
+        scalar = self.scalar if lgkmcnt else 0
+        return Pending(vector, lds, scalar, reduce(or_, vector + lds, scalar))
+
+    def awaited(self, used: int) -> Queue:
+        """The queue that holds one of the registers in `used`."""
+        if used & self.scalar:
+            return Queue.SCALAR
+        return Queue.LDS if any(used & loaded for loaded in self.lds) else Queue.VECTOR
