@@ -1,0 +1,1 @@
+"""aiter's MXFP4 interface, for machines where aiter cannot be installed."""

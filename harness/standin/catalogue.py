@@ -1,0 +1,44 @@
+"""The names that the real aiter has, so that a gap of ours is told from a mistake in a file."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from harness.core.errors import Unsupported
+
+DATA = Path(__file__).with_name("catalogue.json")
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    packages: frozenset[str]
+    modules: frozenset[str]  # Packages included.
+    moved: dict[str, str]  # Old module path -> present one.
+    operators: frozenset[str]  # What `import aiter` puts in `torch.ops.aiter`.
+    # For the modules that we serve: name -> the aiter module it stands for, or "" for other values.
+    names: dict[str, dict[str, str]]
+
+
+@cache
+def catalogue() -> Catalogue:
+    data = json.loads(DATA.read_text())
+    tree = data["packages"]
+    children = {f"{package}.{child}" for package in tree for child in tree[package].split()}
+    return Catalogue(
+        packages=frozenset(tree),
+        modules=frozenset({*tree, *children}),
+        moved={
+            f"aiter.ops.triton.{path.rpartition('.')[2]}": f"aiter.ops.triton.{path}"
+            for path in data["moved"].split()
+        },
+        operators=frozenset(data["operators"].split()),
+        names={
+            module: dict(entry.partition("=")[::2] for entry in entries.split())
+            for module, entries in data["names"].items()
+        },
+    )
+
+
+def gap(name: str) -> Unsupported:
+    return Unsupported(f"{name} is part of aiter, but the harness cannot run it")

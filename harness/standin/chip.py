@@ -1,0 +1,41 @@
+"""What aiter learns of the GPU. It is always an MI355X, so that files take the board's paths."""
+
+import logging
+import os
+
+ARCH = "gfx950"
+COMPUTE_UNITS = 256
+
+logger = logging.getLogger("aiter")
+
+
+def get_arch() -> str:
+    return ARCH
+
+
+def get_gfx_list() -> list[str]:
+    return [ARCH]
+
+
+def get_cu_num() -> int:
+    return int(os.environ.get("CU_NUM", 0)) or COMPUTE_UNITS
+
+
+def get_num_sms() -> int:
+    return COMPUTE_UNITS
+
+
+def get_num_xcds() -> int:
+    return 8
+
+
+def get_device_name() -> str:
+    return "MI350"
+
+
+def is_fp4_avail() -> bool:
+    return True
+
+
+get_gfx = get_arch
+is_fp8_avail = is_fp4_avail

@@ -1,0 +1,197 @@
+"""aiter's tree of modules, built on demand from the few modules that implement it."""
+
+import importlib
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from harness.core.errors import Unsupported
+from harness.standin import tables
+from harness.standin.catalogue import catalogue, gap
+from harness.standin.folder import TRITON_CONFIGS, refuse_files
+
+NEEDS_SOURCE = "the stand-in has none of aiter's own code; set aiter_source to a checkout"
+_TRITON = "aiter.ops.triton"
+
+# An aiter module has those of its real names that the listed modules define; `module:name` takes
+# one name only. Assigning to one of its names also rebinds it in the first module listed, as a
+# submission that patches aiter expects. Packages only re-export, so they pass nothing on.
+SOURCES: dict[str, tuple[str, ...]] = {
+    "aiter": ("a4w4_gemms", "quant_types", "dtypes", "chip", "operators"),
+    "aiter.jit.core": ("tuning", "chip", "operators"),
+    "aiter.jit.utils.chip_info": ("chip",),
+    "aiter.jit.utils.torch_guard": ("operators",),
+    "aiter.ops.enum": ("dtypes",),
+    "aiter.ops.gemm_op_a4w4": ("a4w4_gemms", "chip", "operators"),
+    "aiter.ops.gemm_op_common": ("a4w4_gemms",),
+    "aiter.ops.quant": ("quant_types",),
+    "aiter.ops.shuffle": ("formats",),
+    "aiter.utility.dtypes": ("dtypes",),
+    "aiter.utility.fp4_utils": ("legacy_quantiser", "formats"),
+    f"{_TRITON}._triton_kernels.gemm.basic.gemm_a16wfp4": ("a16_kernels", "tiles"),
+    f"{_TRITON}._triton_kernels.gemm.basic.gemm_afp4wfp4": ("afp4_kernels", "tiles"),
+    f"{_TRITON}._triton_kernels.quant.quant": ("quantiser",),
+    f"{_TRITON}.gemm.basic.gemm_a16wfp4": ("a16_gemms", "slicing", "chip"),
+    f"{_TRITON}.gemm.basic.gemm_afp4wfp4": ("afp4_gemms", "slicing", "chip"),
+    f"{_TRITON}.gemm.basic.gemm_afp4wfp4_pre_quant_atomic": ("a16_gemms",),
+    f"{_TRITON}.gluon.gemm_afp4wfp4": ("afp4_kernels:_gemm_afp4wfp4_reduce_kernel",),
+    f"{_TRITON}.quant": ("quantiser",),
+    f"{_TRITON}.quant.quant": ("quantiser",),
+    f"{_TRITON}.utils._triton.arch_info": ("chip",),
+    f"{_TRITON}.utils._triton.kernel_repr": ("tiles",),
+    f"{_TRITON}.utils._triton.pid_preprocessing": ("tiles",),
+    f"{_TRITON}.utils.common_utils": ("tuning",),
+    f"{_TRITON}.utils.core": (),
+    f"{_TRITON}.utils.device_info": ("chip",),
+    f"{_TRITON}.utils.gemm_config_utils": ("tuning",),
+}
+
+
+def served() -> set[str]:
+    """The modules of `SOURCES`, and the packages that lead to them."""
+    return {path.rsplit(".", up)[0] for path in SOURCES for up in range(path.count(".") + 1)}
+
+
+class Facade(ModuleType):
+    """A module of aiter. What the real one has and this one lacks is `Unsupported`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return self._star_names()
+        target = catalogue().names[self.__name__].get(name)
+        if target is None:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        if not target:
+            raise gap(f"{self.__name__}.{name}")
+        return importlib.import_module(target)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        home = vars(self).get("__home__")
+        if home and name in catalogue().names[self.__name__] and hasattr(home, name):
+            setattr(home, name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *catalogue().names[self.__name__]})
+
+    def _star_names(self) -> list[str]:
+        """`import *` asks for everything, so a gap must wait until it is used."""
+        public = {n: t for n, t in catalogue().names[self.__name__].items() if n[0] != "_"}
+        for name, target in public.items():
+            if target not in served():
+                vars(self).setdefault(name, _Gap(f"{self.__name__}.{name}"))
+        return list(public)
+
+
+class StandinFinder(MetaPathFinder, Loader):
+    """Answers imports of `aiter`, with `root` in the place of its checkout."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def package(self) -> Path:
+        package = self.root / "aiter"
+        for name in served():
+            _file(self.root, name).parent.mkdir(parents=True, exist_ok=True)
+            _file(self.root, name).touch()
+        tables.write(package)
+        refuse_files(package, f"cannot be opened: {NEEDS_SOURCE}", suffix=".py")
+        refuse_files(self.root / "hsa", f"cannot be opened: {NEEDS_SOURCE}")
+        return package
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] != "aiter":
+            return None
+        if name in catalogue().moved:
+            return ModuleSpec(name, _Moved())
+        if name in served():
+            return self.facade_spec(name)
+        if name in catalogue().modules:
+            raise gap(name)
+        return None
+
+    def facade_spec(self, name: str) -> ModuleSpec:
+        file = _file(self.package.parent, name)
+        spec = ModuleSpec(name, self, origin=str(file))
+        spec.has_location = True
+        if name in catalogue().packages:
+            spec.submodule_search_locations = [str(file.parent)]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return Facade(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        offered = self.offered(name)
+        for key, target in catalogue().names[name].items():
+            if key in offered and not target:
+                vars(module)[key] = offered[key]
+        home, *_ = SOURCES.get(name) or ("",)
+        if home.isidentifier() and name not in catalogue().packages:
+            vars(module)["__home__"] = _implementation(home)
+        if name == "aiter":
+            _implementation("operators").name_gaps()
+
+    def offered(self, name: str) -> dict[str, Any]:
+        """The values from which the module `name` takes those that the real one has."""
+        offered = {
+            "AITER_ROOT_DIR": str(self.root),
+            "AITER_TRITON_CONFIGS_PATH": str(self.package / TRITON_CONFIGS),
+            "AITER_TRITON_OPS_PATH": str((self.package / TRITON_CONFIGS).parent),
+        }
+        for source in reversed(SOURCES.get(name, ())):
+            offered.update((key, _seal(value)) for key, value in _offer(source))
+        return offered
+
+
+class _Moved(Loader):
+    """An old module path gives the very module that the present path gives."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(catalogue().moved[module.__name__])
+
+
+class _Gap:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise gap(self._name)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else gap(self._name)
+
+
+def _file(root: Path, name: str) -> Path:
+    path = root.joinpath(*name.split("."))
+    return path / "__init__.py" if name in catalogue().packages else path.with_suffix(".py")
+
+
+def _implementation(name: str) -> ModuleType:
+    return importlib.import_module(f"harness.standin.{name}")
+
+
+def _offer(source: str) -> Iterator[tuple[str, Any]]:
+    module, _, only = source.partition(":")
+    return (item for item in vars(_implementation(module)).items() if only in ("", item[0]))
+
+
+def _seal(value: Any) -> Any:
+    """Refuse edits to a kernel's text: a patch written for aiter's would silently miss ours."""
+    kernel = vars(value).get("fn") if type(value).__name__ == "Heuristics" else value
+    if type(kernel).__name__ == "JITFunction":
+        kernel._unsafe_update_src = _refuse_edit
+    return value
+
+
+def _refuse_edit(text: str) -> NoReturn:
+    raise Unsupported(f"the file edits the text of an aiter kernel, but {NEEDS_SOURCE}")
