@@ -1,9 +1,10 @@
 """The `#!POPCORN key value` lines of a submission."""
 
-import re
 from dataclasses import dataclass
 
-_DIRECTIVE = re.compile(r"(?:#|//)!POPCORN(?:\s+(\S+)(.*))?\s*")
+BOARD_KEY = "leaderboard"
+GPU_KEYS = ("gpu", "gpus")
+_MARKERS = ("#!POPCORN", "//!POPCORN")
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,13 @@ def read_directives(text: str) -> list[Directive]:
     in_header = True
     for number, line in enumerate(text.splitlines(), start=1):
         in_header = in_header and line.startswith(("#", "//"))
-        if found := _DIRECTIVE.fullmatch(line):
-            key, values = (found[1] or "").lower(), tuple((found[2] or "").split())
-            directives.append(Directive(number, key, values, in_header))
+        if line.startswith(_MARKERS) and (words := line.split())[0] in _MARKERS:
+            key = words[1].lower() if words[1:] else ""
+            directives.append(Directive(number, key, tuple(words[2:]), in_header))
     return directives
 
 
 def declared_gpus(text: str) -> tuple[str, ...]:
     """The GPUs that a file says it is written for; empty if it does not say."""
-    lines = [each for each in read_directives(text) if each.key in ("gpu", "gpus")]
+    lines = [each for each in read_directives(text) if each.key in GPU_KEYS]
     return lines[-1].values if lines else ()

@@ -1,0 +1,1 @@
+"""The leaderboard server: its rules, its replies, and the two ways to upload to it."""

@@ -1,0 +1,150 @@
+"""Whether the board's runner could import a Python file, judged from its syntax tree."""
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path, PurePosixPath
+
+from harness.core.findings import Finding, Kind, error, warning
+from harness.core.problem import SUBMISSION_FILE, Problem
+from harness.core.variant import Variant
+
+ENTRY_POINT = "custom_kernel"
+# With any of these a file can define a name that its syntax does not show.
+_DYNAMIC_NAMES = frozenset(
+    {"*", "exec", "globals", "locals", "vars", "setattr", "__dict__", "__getattr__", "modules"}
+)
+_CATCHES_IMPORT_ERROR = re.compile(r"\b(ImportError|ModuleNotFoundError|(Base)?Exception)\b")
+_NEVER_TRUE_ON_IMPORT = re.compile(r"(\w+\.)?TYPE_CHECKING|__name__ == '__main__'")
+_PASTED_TITLE = re.compile(r"[\w.-]+( +[\w#.:-]+)+")
+_NEWER_F_STRING = re.compile(r"f-string.*(unmatched|backslash)")
+
+
+class _Reach(IntEnum):
+    """How sure it is that a statement runs, and that an error in it ends the run."""
+
+    NEVER = 0
+    PERHAPS = 1
+    ALWAYS = 2
+
+
+def python_findings(variant: Variant, problem: Problem) -> list[Finding]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Some errors, such as `return` outside a function, show only when compiling.
+            compile(variant.source, variant.path.name, "exec", dont_inherit=True)
+            tree = ast.parse(variant.source)
+    except SyntaxError as invalid:
+        return [_syntax_finding(variant, invalid)]
+    except (ValueError, RecursionError, MemoryError) as invalid:
+        reason = str(invalid) or "it is nested too deeply"
+        return [error(Kind.SYNTAX, f"Python cannot compile the file: {reason}. Correct it.")]
+    return [*_missing_entry_point(tree), *_missing_modules(tree, variant, problem)]
+
+
+def _syntax_finding(variant: Variant, invalid: SyntaxError) -> Finding:
+    lines = [line.decode("utf-8-sig") for line in variant.source.splitlines()]
+    number = invalid.lineno or None
+    line = "".join(lines[number - 1 : number]).strip() if number else ""
+    if line.startswith(("```", "~~~")):
+        message = "this line is a Markdown code fence, pasted with the code. Delete both fences."
+    elif number and not "".join(lines[: number - 1]).strip() and _is_title(line):
+        message = f"the first line, `{line[:80]}`, is pasted text and not Python. Delete it."
+    elif sys.version_info < (3, 12) and _NEWER_F_STRING.match(invalid.msg):
+        message = (
+            f"Python 3.11 cannot read this line ({invalid.msg}), though the runner's Python may. "
+            "Rewrite the f-string, or run the harness with Python 3.12 or later."
+        )
+        return warning(Kind.UNSUPPORTED, message, number)
+    else:
+        message = f"the file is not valid Python: {invalid.msg}. Correct it."
+        return error(Kind.SYNTAX, message, number, line[:200])
+    return error(Kind.SYNTAX, message, number)
+
+
+def _is_title(line: str) -> bool:
+    return bool(_PASTED_TITLE.fullmatch(line)) and not line.startswith(("import ", "from "))
+
+
+def _missing_entry_point(tree: ast.Module) -> Iterator[Finding]:
+    words = {
+        value
+        for node in ast.walk(tree)
+        for field in ("name", "asname", "id", "attr")
+        if isinstance(value := getattr(node, field, None), str)
+    }
+    if ENTRY_POINT not in words and words.isdisjoint(_DYNAMIC_NAMES):
+        yield error(
+            Kind.IMPORT,
+            f"the file defines no `{ENTRY_POINT}`, which is what the board calls. "
+            f"Add `def {ENTRY_POINT}(data):`.",
+        )
+
+
+def _missing_modules(tree: ast.Module, variant: Variant, problem: Problem) -> list[Finding]:
+    beside = {PurePosixPath(name).parts[0] for name in (*problem.files, SUBMISSION_FILE)}
+    present = {name.removesuffix(".py") for name in beside}
+    present |= {*sys.stdlib_module_names, *problem.runner_modules, "__main__"}
+    findings = {}
+    # One finding a module, at the import that is surest to run.
+    for module, line, reach in sorted(_imports(tree), key=lambda each: -each[2]):
+        if module in present or module in findings or reach is _Reach.NEVER:
+            continue
+        if what := _local_module(module, variant.path):
+            message = f"the runner gets this one file, so {what} fails there. Copy the code in."
+            report = error if reach is _Reach.ALWAYS else warning
+            findings[module] = report(Kind.IMPORT, message, line)
+        else:
+            message = (
+                f"`{module}` is not known to be installed on the board's runner. If it is, add it "
+                "to `runner_modules` in leaderboard.yaml."
+            )
+            findings[module] = warning(Kind.IMPORT, message, line)
+    return list(findings.values())
+
+
+def _local_module(module: str, path: Path) -> str | None:
+    """Describe an import that can only work on this machine."""
+    if module == ".":
+        return "a relative import"
+    if module == "harness":
+        return "importing `harness`"
+    folder = path.absolute().parent
+    for place in (folder, folder.parent):
+        for file in (place / f"{module}.py", place / module / "__init__.py"):
+            if file.is_file():
+                return f"importing your {file.relative_to(place)}"
+    return f"importing from your {module} folder" if module == folder.name else None
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[str, int, _Reach]]:
+    """Each imported top-level module, in order, with its line. A relative import's is `.`."""
+    stack: list[tuple[ast.AST, _Reach]] = [(tree, _Reach.ALWAYS)]
+    while stack:
+        node, reach = stack.pop()
+        if isinstance(node, ast.Import):
+            yield from ((each.name.partition(".")[0], node.lineno, reach) for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield "." if node.level else (node.module or "").partition(".")[0], node.lineno, reach
+        blocks = (each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
+        stack += reversed([(each, min(reach, _reach(node, each))) for each in blocks])
+
+
+def _reach(parent: ast.AST, child: ast.AST) -> _Reach:
+    """The reach of `child`, given that `parent` runs."""
+    match parent:
+        case ast.Module() | ast.ClassDef():
+            return _Reach.ALWAYS
+        case ast.FunctionDef(name=name) if name == ENTRY_POINT:
+            return _Reach.ALWAYS
+        case ast.Try(handlers=handlers):
+            caught = (ast.unparse(each.type) if each.type else "Exception" for each in handlers)
+            if not any(map(_CATCHES_IMPORT_ERROR.search, caught)):
+                return _Reach.ALWAYS
+        case ast.If(test=ast.Name() | ast.Attribute() | ast.Compare() as test, orelse=orelse):
+            if _NEVER_TRUE_ON_IMPORT.fullmatch(ast.unparse(test)):
+                return _Reach.ALWAYS if child in orelse else _Reach.NEVER
+    return _Reach.PERHAPS
