@@ -53,14 +53,14 @@ def multiply(a: torch.Tensor, data: input_t) -> torch.Tensor:
     n, k = data[1].shape
     codes = data[2].view(torch.uint8)
     scales = unshuffle_scales(data[4].view(torch.uint8))[:n, : k // GROUP]
-    rows = _slab_rows(codes.device, n, k)
+    rows = _slab_rows(codes, k)
     slabs = zip(codes.split(rows), scales.split(rows), strict=True)
     return torch.cat([a @ dequantise(*slab).T for slab in slabs], dim=1)
 
 
 def quantise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Turn (rows, k) values into uint8 code pairs (rows, k/2) and scale bytes (rows, k/32)."""
-    slabs = [_quantise_slab(slab) for slab in x.split(_slab_rows(x.device, *x.shape))]
+    slabs = [_quantise_slab(slab) for slab in x.split(_slab_rows(x, x.shape[1]))]
     codes, scales = zip(*slabs, strict=True)
     return torch.cat(codes), torch.cat(scales)
 
@@ -105,8 +105,10 @@ def unshuffle_scales(shuffled: torch.Tensor) -> torch.Tensor:
     return tiles.contiguous().view(shuffled.shape)
 
 
-def _slab_rows(device: torch.device, rows: int, k: int) -> int:
-    return max(1, CPU_SLAB_VALUES // k)
+def _slab_rows(x: torch.Tensor, k: int) -> int:
+    # Ask the storage: on the emulator a tensor in CPU memory says that it is on the GPU.
+    on_cpu = x.untyped_storage().device.type == "cpu"
+    return max(1, CPU_SLAB_VALUES // k if on_cpu else len(x))
 
 
 def _quantise_slab(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

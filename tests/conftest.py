@@ -5,7 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+from tests.workspaces import ROOT, Harness, make_workspace
+
+
+def pytest_collection_modifyitems(items):
+    from harness.runner.local import GPU_DEVICE_NODES
+
+    if not any(Path(node).exists() for node in GPU_DEVICE_NODES):
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +30,15 @@ def shared():
 def golden():
     """Outputs of aiter's own code; the key README describes them."""
     return np.load(ROOT / "tests" / "data" / "mxfp4-golden.npz")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """The MXFP4 problem with tiny cases and no variants."""
+    return make_workspace(tmp_path / "workspace")
+
+
+@pytest.fixture
+def harness(workspace):
+    """Runs the real command in `workspace`."""
+    return Harness(workspace)

@@ -30,4 +30,4 @@ def open_context(start: Path, progress: Progress, jobs: int | None = None) -> It
     """Open the workspace at or above `start`. `jobs` limits the workers that run at once."""
     workspace = find_workspace(start)
     with open_ledger(workspace.ledger_path) as ledger:
-        yield Context(workspace, ledger, LocalExecutor(workspace.cache, jobs), progress)
+        yield Context(workspace, ledger, LocalExecutor(workspace.cache, jobs, progress), progress)

@@ -38,7 +38,6 @@ class Kind(StrEnum):
     CRASH = "crash"
     TIMEOUT = "timeout"
     COLD_START = "cold-start"
-    OUTPUT_FLOOD = "output-flood"
     # Seen by the emulator.
     OUT_OF_BOUNDS_READ = "out-of-bounds-read"
     OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
@@ -61,11 +60,14 @@ class Kind(StrEnum):
     # Reasons for having no verdict.
     UNSUPPORTED = "unsupported"
     OTHER_GPU = "other-gpu"
+    OUTPUT_FLOOD = "output-flood"
     HARNESS_FAULT = "harness-fault"
     SERVICE = "service"
 
 
-NO_VERDICT_KINDS = frozenset({Kind.UNSUPPORTED, Kind.OTHER_GPU, Kind.HARNESS_FAULT, Kind.SERVICE})
+NO_VERDICT_KINDS = frozenset(
+    {Kind.UNSUPPORTED, Kind.OTHER_GPU, Kind.OUTPUT_FLOOD, Kind.HARNESS_FAULT, Kind.SERVICE}
+)
 
 
 @dataclass(frozen=True)
@@ -94,3 +96,11 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
     if any(finding.kind in NO_VERDICT_KINDS for finding in findings):
         return Verdict.UNCHECKED
     return Verdict.PASS
+
+
+def without_repeats(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Errors first, and one finding for each kind and line: a fault recurs in every case."""
+    first: dict[tuple[Kind, int | None], Finding] = {}
+    for finding in sorted(findings, key=lambda each: each.severity is not Severity.ERROR):
+        first.setdefault((finding.kind, finding.line), finding)
+    return tuple(first.values())

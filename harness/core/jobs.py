@@ -10,6 +10,10 @@ from harness.core.findings import Finding
 from harness.core.problem import Spec
 from harness.core.results import CaseResult, CaseTime, Environment, Where
 
+# In the worker's folder.
+JOB_FILE = ".job.json"
+REPORT_FILE = ".report.json"
+
 
 class Task(StrEnum):
     DESCRIBE = "describe"  # name the GPU and the libraries
@@ -87,6 +91,7 @@ class Report:
     stage: Stage = Stage("starting the worker", Blame.HARNESS)
     finished: bool = False
     environment: Environment | None = None
+    device_id: str = ""
     findings: list[Finding] = field(default_factory=list)
     cases: list[CaseResult] = field(default_factory=list)
     times: list[CaseTime] = field(default_factory=list)

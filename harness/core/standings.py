@@ -77,6 +77,11 @@ def rounds_of(timings: Iterable[Timing]) -> Rounds:
     return {(timing.comparison, timing.round): timing.score_ns for timing in timings}
 
 
+def current_score(timings: list[Timing]) -> float:
+    """The score that `rank` gives one source from these timings, without its interval."""
+    return statistics.geometric_mean(timing.score_ns for timing in _current(timings))
+
+
 def _current(timings: list[Timing]) -> list[Timing]:
     """Every board run counts, as they are scarce. Locally the newest comparison stands alone."""
     newest = max(timings, key=lambda timing: timing.created)

@@ -45,7 +45,9 @@ class Config(_Section):
     # The keys of an official task.yml.
     description: str = ""
     lang: Annotated[Literal["py", "cu"], BeforeValidator(_word)] = "py"
-    files: list[TaskFile] = [TaskFile(name=name, source=name) for name in ("task.py", "reference.py")]
+    files: list[TaskFile] = [
+        TaskFile(name=name, source=name) for name in ("task.py", "reference.py")
+    ]
     config: dict[str, Any] = {}
     tests: list[Spec] = Field([], max_length=MAX_CASES)
     benchmarks: list[Spec] = Field(min_length=1, max_length=MAX_CASES)

@@ -1,0 +1,50 @@
+"""The `harness` command: its subcommands, and the one place where an error becomes a message."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from harness.cli import measure, versions
+from harness.core.errors import Exit, HarnessError
+from harness.report.terminal import print_json, say
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(measure.check)
+app.command()(measure.bench)
+app.command()(versions.new)
+app.command("list")(versions.list_)
+
+
+def main() -> None:
+    try:
+        app(prog_name="harness")
+    except HarnessError as problem:
+        _fail(str(problem), problem.status)
+    except OSError as problem:
+        place = f"{problem.filename}: " if problem.filename else ""
+        _fail(f"{place}{problem.strerror or problem}. Put that right and try again.", Exit.USAGE)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"harness {version('popcorn-harness')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Check, benchmark and upload submissions to GPU MODE kernel leaderboards."""
+
+
+def _fail(message: str, status: Exit) -> None:
+    say(f"error: {message}", stderr=True)
+    if "--json" in sys.argv:
+        print_json({"error": message, "status": status.value})
+    sys.exit(status)

@@ -1,0 +1,107 @@
+"""Choosing where a file runs, and building the jobs that run it there."""
+
+import hashlib
+from enum import StrEnum
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import harness
+from harness.commands.context import Context
+from harness.core.errors import HarnessError
+from harness.core.findings import Finding, Kind, warning
+from harness.core.jobs import Job, Task
+from harness.core.problem import SUBMISSION_FILE, Problem, Spec
+from harness.core.results import EMULATED_GPU, Environment, Where
+from harness.core.variant import Variant
+
+# The packages whose code decides a verdict.
+_CHECKING_CODE = ("core", "gfx950", "hip", "popcorn", "runner", "standin", "worker")
+
+
+class On(StrEnum):
+    AUTO = "auto"
+    EMULATOR = "emulator"
+    GPU = "gpu"
+    REMOTE = "remote"
+
+
+def choose_environment(context: Context, on: On) -> Environment:
+    """The local place to run. `auto` takes a GPU if there is one, else the emulator."""
+    assert on is not On.REMOTE
+    gpu = None if on is On.EMULATOR else context.executor.gpu()
+    if gpu:
+        return gpu
+    if on is On.GPU:
+        raise HarnessError(
+            "torch sees no GPU on this machine. Use `--on emulator` for verdicts, "
+            "or `--on remote` for the board's times."
+        )
+    source = context.workspace.aiter_source
+    aiter = f"aiter from {source}" if source else "aiter stand-in"
+    details = f"torch {_installed('torch')}, triton {_installed('triton')}, {aiter}"
+    return Environment(Where.EMULATOR, EMULATED_GPU, details)
+
+
+def obstacle(problem: Problem, variant: Variant, environment: Environment) -> Finding | None:
+    """Why the variant cannot be run in this environment, if that is plain beforehand."""
+    if problem.multi_gpu:
+        return warning(Kind.UNSUPPORTED, "this task needs several GPUs. Use `--on remote`")
+    if problem.language != "py":
+        return warning(Kind.UNSUPPORTED, "only Python tasks run locally. Use `--on remote`")
+    gpus = variant.gpus(problem.gpu)
+    for_amd = any(gpu.upper().startswith("MI") for gpu in gpus)
+    # An NVIDIA GPU tries anything. The emulator and AMD GPUs take only what is meant for them.
+    if environment.on is Where.EMULATOR:
+        suits = variant.is_for(EMULATED_GPU, problem.gpu)
+    else:
+        suits = for_amd or not environment.gpu.startswith("MI")
+    if suits:
+        return None
+    here = "the emulator is" if environment.on is Where.EMULATOR else "this GPU is"
+    return warning(Kind.OTHER_GPU, f"written for {' or '.join(gpus)}; {here} an {environment.gpu}")
+
+
+def make_job(
+    context: Context,
+    variant: Variant,
+    environment: Environment,
+    task: Task,
+    cases: tuple[Spec, ...],
+) -> Job:
+    problem, source = context.problem, context.workspace.aiter_source
+    return Job(
+        task=task,
+        on=environment.on,
+        files={**problem.files, SUBMISSION_FILE: variant.source.decode()},
+        cases=cases,
+        timeout_s=problem.test_timeout_s if task is Task.TEST else problem.benchmark_timeout_s,
+        written_for=variant.gpus(problem.gpu),
+        probes=problem.probes,
+        runner_modules=problem.runner_modules,
+        aiter_source=str(source) if source else None,
+    )
+
+
+def check_method(problem: Problem) -> str:
+    """A hash of how checks are made. A verdict is reused only while this stays the same."""
+    limits = problem.test_timeout_s, problem.benchmark_timeout_s
+    settings = repr((problem.gpu, problem.probes, sorted(problem.runner_modules), limits))
+    return hashlib.sha256((_code_digest() + settings).encode()).hexdigest()[:16]
+
+
+@cache
+def _code_digest() -> str:
+    digest = hashlib.sha256()
+    for package in _CHECKING_CODE:
+        for path in sorted((Path(harness.__file__).parent / package).rglob("*")):
+            if path.is_file() and path.suffix != ".pyc":
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _installed(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError as missing:
+        raise HarnessError(f"{package} is not installed. Run `make setup`.") from missing

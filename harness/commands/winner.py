@@ -1,0 +1,36 @@
+"""Which files may win on a GPU, and how they stand."""
+
+from collections.abc import Iterable, Sequence
+
+from harness.commands.context import Context
+from harness.core.findings import Verdict
+from harness.core.results import Check, Where
+from harness.core.standings import Standings, rank
+from harness.core.variant import Variant
+from harness.ledger.checks import latest_checks
+from harness.ledger.timings import find_timings
+
+
+def standings_for(context: Context, variants: Sequence[Variant], gpu: str) -> Standings | None:
+    """Rank those of the variants that have passed for `gpu`, by times measured on it."""
+    checks = latest_checks(context.ledger, context.problem.digest)
+    candidates = {
+        variant.name: variant.digest
+        for variant in variants
+        if verdict_for(checks.get(variant.digest, ()), gpu) is Verdict.PASS
+    }
+    return rank(candidates, find_timings(context.ledger, context.problem.digest, gpu))
+
+
+def verdict_for(checks: Iterable[Check], gpu: str) -> Verdict:
+    """One source's verdict for a GPU, from its checks, newest first.
+
+    The emulator, a local GPU and the board each have a say, and a failure on any of them counts.
+    """
+    newest: dict[Where, Verdict] = {}
+    for check in checks:
+        if check.environment.gpu == gpu and check.verdict is not Verdict.UNCHECKED:
+            newest.setdefault(check.environment.on, check.verdict)
+    if Verdict.FAIL in newest.values():
+        return Verdict.FAIL
+    return Verdict.PASS if newest else Verdict.UNCHECKED

@@ -1,0 +1,85 @@
+"""The JSON form of `check`, `bench` and `list`. Keys may be added, and never removed or renamed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from harness.commands.bench import Assessment
+from harness.commands.versions import Version
+from harness.core.results import CaseResult, Check
+from harness.core.standings import Standing
+from harness.core.statistics import Estimate
+from harness.core.variant import Variant
+
+
+def assessment_document(assessment: Assessment) -> dict[str, object]:
+    standings = assessment.standings
+    entries = {entry.variant: entry for entry in standings.entries} if standings else {}
+    return {
+        "on": assessment.environment.on,
+        "gpu": assessment.environment.gpu,
+        "environment": assessment.environment.details,
+        "method": standings and standings.method,
+        "floor_ns": standings and standings.floor_ns,
+        "winner": standings and standings.winner,
+        "contenders": [entry.variant for entry in standings.contenders] if standings else [],
+        "results": [
+            _result(variant, check, entries.get(variant.name))
+            for variant, check in zip(assessment.variants, assessment.checks, strict=True)
+        ],
+    }
+
+
+def versions_document(versions: Sequence[Version]) -> dict[str, object]:
+    return {
+        "variants": [
+            {
+                "variant": version.variant.name,
+                "path": version.variant.path,
+                "source_hash": version.variant.digest,
+                "gpus": version.gpus,
+                "parent": version.lineage and version.lineage.parent,
+                "origin": version.lineage and version.lineage.origin,
+                "verdict": version.verdict,
+                "checked_for": version.checked_for,
+                "edited": version.edited,
+                "best": version.best and asdict(version.best),
+            }
+            for version in versions
+        ]
+    }
+
+
+def _result(variant: Variant, check: Check, entry: Standing | None) -> dict[str, object]:
+    gap = entry.gap if entry else None
+    return {
+        "variant": variant.name,
+        "path": variant.path,
+        "source_hash": check.source_hash,
+        "verdict": check.verdict,
+        "score_ns": entry and entry.score_ns.value,
+        "interval_ns": _bounds(entry.score_ns if entry else None),
+        "rounds": entry.rounds if entry else 0,
+        "comparison": gap and {"call": gap.call, "ratio": gap.ratio.value},
+        "cold_start_s": check.cold_start_s,
+        "findings": [asdict(finding) for finding in check.findings],
+        "cases": [_case(case, entry) for case in check.cases],
+        "stdout": check.stdout,
+        "stderr": check.stderr,
+    }
+
+
+def _case(case: CaseResult, entry: Standing | None) -> dict[str, object]:
+    timed = entry.cases if entry and case.benchmark else ()
+    mean_ns = next((each.mean_ns for each in timed if each.spec == case.spec), None)
+    return {
+        "spec": case.spec,
+        "benchmark": case.benchmark,
+        "verdict": case.verdict,
+        "mean_ns": mean_ns and mean_ns.value,
+        "interval_ns": _bounds(mean_ns),
+        "counts": case.counts and asdict(case.counts),
+    }
+
+
+def _bounds(estimate: Estimate | None) -> list[float] | None:
+    return [estimate.low, estimate.high] if estimate else None

@@ -1,0 +1,102 @@
+"""Running jobs in subprocesses of this machine, under one lock for each GPU."""
+
+import os
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+
+from harness.core.errors import NoVerdict
+from harness.core.jobs import Job, Outcome, Report, Task
+from harness.core.progress import Progress
+from harness.core.results import Environment, Where
+from harness.runner.executor import Comparison
+from harness.runner.process import Worker
+from harness.runner.rounds import run_rounds
+
+# NVIDIA, AMD, and either one under WSL.
+GPU_DEVICE_NODES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+# Workers that share a GPU each hold a case's tensors in its memory.
+GPU_WORKERS = 4
+MAX_SPARE_WORKERS = 4
+
+
+class LocalExecutor:
+    def __init__(self, cache: Path, workers: int | None, progress: Progress) -> None:
+        self._cache = cache
+        self._workers = workers
+        self._progress = progress
+
+    def gpu(self) -> Environment | None:
+        return self._description.environment
+
+    def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
+        on_gpu = any(job.on is Where.GPU for job in jobs)
+        workers = self._workers or (min(_cores(), GPU_WORKERS) if on_gpu else _cores())
+        cancel = threading.Event()
+        with self._hold_gpu() if on_gpu else nullcontext(), ThreadPoolExecutor(workers) as pool:
+            try:
+                futures = {pool.submit(self._run, job, cancel): at for at, job in enumerate(jobs)}
+                for future in as_completed(futures):
+                    yield futures[future], future.result()
+            finally:
+                cancel.set()
+                pool.shutdown(cancel_futures=True)
+
+    def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:
+        # Importing torch takes longer than a round. Spare workers do it ahead, off the GPU.
+        spares: deque[Worker] = deque()
+
+        def run(job: Job) -> Outcome:
+            while len(spares) <= min(MAX_SPARE_WORKERS, _cores() // 2):
+                spares.append(Worker(Where.GPU, self._cache))
+            with closing(spares.popleft()) as worker:
+                return worker.run(job)
+
+        with self._hold_gpu():
+            try:
+                return run_rounds(comparison, run, progress)
+            finally:
+                for spare in spares:
+                    spare.close()
+
+    def _run(self, job: Job, cancel: threading.Event | None = None) -> Outcome:
+        with closing(Worker(job.on, self._cache)) as worker:
+            return worker.run(job, cancel)
+
+    @cached_property
+    def _description(self) -> Report:
+        if not any(Path(node).exists() for node in GPU_DEVICE_NODES):
+            return Report()
+        self._progress.step("looking for a GPU")
+        report = self._run(Job(Task.DESCRIBE, Where.GPU)).report
+        if report.findings:
+            raise NoVerdict(
+                f"cannot use the GPU: {report.findings[0].message}. "
+                "Repair torch or the driver, or use `--on emulator`."
+            )
+        return report
+
+    @contextmanager
+    def _hold_gpu(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout  # it loads asyncio, which only a GPU run should pay
+
+        name = f"popcorn-harness-gpu-{self._description.device_id}.lock"
+        lock = FileLock(Path(tempfile.gettempdir()) / name, mode=0o666)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            self._progress.note("Another harness is using this GPU; waiting for it.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0))

@@ -1,0 +1,52 @@
+"""The schedule of a comparison: every variant once a round, each time in a new process."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from harness.core.findings import Verdict, verdict_of
+from harness.core.jobs import Job, Outcome
+from harness.core.problem import Ranking
+from harness.core.progress import Progress
+from harness.core.statistics import FEWEST_ROUNDS, Call, gap
+from harness.runner.executor import Comparison
+
+# A variant that is surely this much slower than another is not worth more rounds.
+FAR_BEHIND = 1.10
+
+
+def run_rounds(
+    comparison: Comparison, run: Callable[[Job], Outcome], progress: Progress
+) -> dict[str, list[Outcome]]:
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in comparison.jobs}
+    running = list(comparison.jobs)
+    for number in range(comparison.rounds):
+        # Forwards, then backwards, so that a steady drift favours no one.
+        for name in running[:: -1 if number % 2 else 1]:
+            progress.step(f"timing {name}", number + 1, comparison.rounds)
+            outcomes[name].append(run(replace(comparison.jobs[name], seed_offset=number)))
+        running = [name for name in running if was_timed(outcomes[name][-1])]
+        if number + 1 >= FEWEST_ROUNDS:
+            running = _in_reach({name: outcomes[name] for name in running}, comparison.ranking)
+    return outcomes
+
+
+def was_timed(outcome: Outcome) -> bool:
+    return outcome.report.finished and verdict_of(outcome.report.findings) is Verdict.PASS
+
+
+def score_of(outcome: Outcome, ranking: Ranking) -> float:
+    return ranking.score([case.mean_ns for case in outcome.report.times])
+
+
+def _in_reach(outcomes: Mapping[str, list[Outcome]], ranking: Ranking) -> list[str]:
+    scores = {
+        name: {("", number): score_of(outcome, ranking) for number, outcome in enumerate(each)}
+        for name, each in outcomes.items()
+    }
+    leader = min(scores.values(), key=lambda rounds: sum(rounds.values()), default={})
+    gaps = {name: gap(rounds, leader) for name, rounds in scores.items()}
+    return [
+        name
+        for name, behind in gaps.items()
+        if behind.call is not Call.SLOWER or behind.ratio.low < FAR_BEHIND
+    ]

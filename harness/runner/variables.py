@@ -1,0 +1,37 @@
+"""The environment variables that a worker gets: those that toolchains need, and no secrets."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.core.results import Where
+
+_NEEDED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|TMPDIR|CC|CXX|CPATH|LIBRARY_PATH|MAX_JOBS|GPU_ARCHS|CONDA_PREFIX"
+    r"|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)|XDG_CACHE_HOME"
+    r"|(LC|LD|CUDA|NVIDIA|CUBLAS|HIP|ROCM|ROCR|HSA|AMD|AITER|TRITON|TORCH|PYTORCH|OMP|MKL|OPENBLAS"
+    r"|HARNESS)_\w+"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|KEY|PASSW|CREDENTIAL")
+
+
+def worker_variables(own: Mapping[str, str], on: Where, cache: Path) -> dict[str, str]:
+    variables = {
+        name: value
+        for name, value in own.items()
+        if _NEEDED.fullmatch(name) and not _SECRET.search(name)
+    }
+    if paths := variables.get("PYTHONPATH"):  # the worker starts in another folder
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    variables |= {
+        "HARNESS_CACHE": str(cache),
+        "TRITON_CACHE_DIR": str(cache / "triton"),
+        "PYTHONUTF8": "1",
+    }
+    variables.pop("TRITON_INTERPRET", None)
+    if on is Where.EMULATOR:
+        # Workers run side by side, one to a core.
+        variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    return variables

@@ -1,0 +1,180 @@
+"""The test bench: a variant loaded beside its problem, and one closely watched call of it."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.findings import Finding, Kind, Severity, error, warning
+from harness.core.jobs import Blame, Job
+from harness.core.problem import SUBMISSION_FILE, Spec
+from harness.gfx950.launch import Hazard, Launch
+from harness.gfx950.machine import Machine
+from harness.worker import failures
+from harness.worker.devices import is_foreign
+from harness.worker.journal import Journal
+from harness.worker.operators import POISON, Operators
+from harness.worker.queues import GpuWork, watch_gpu
+from harness.worker.recycling import Recycler
+from harness.worker.statement import Statement
+from harness.worker.submission import import_submission
+from harness.worker.tampering import Seal
+from harness.worker.tensors import address, clone, same_bits, tensors_in
+
+# Inline assembly, builtins and headers that exist only for AMD GPUs.
+_AMD_ONLY = re.compile(r"""["']\s*[sv]_[a-z0-9_]+ +[$%]\d|__builtin_amdgcn_|#include *<hip/""")
+
+
+class Stop(Exception):
+    """The variant cannot be run any further on this case."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+@dataclass(frozen=True)
+class Call:
+    spec: Spec
+    values: Any
+    # A copy, since the variant may write the same buffer again.
+    output: Any
+    output_types: tuple[type, ...]
+    launches: tuple[Launch, ...]
+    gpu_work: GpuWork | None
+    torch_ops: int
+    # False if the output is known not to have been made by this call.
+    computed: bool
+    # Positions among the input's tensors.
+    changed_inputs: tuple[int, ...]
+    read_input_bytes: int
+    # On the host, apart from emulating: mostly compilation.
+    host_s: float
+
+    @property
+    def work(self) -> int:
+        own_kernels = self.gpu_work.own_kernels if self.gpu_work else self.launches
+        return len(own_kernels) + self.torch_ops
+
+
+class Bench:
+    def __init__(
+        self,
+        job: Job,
+        journal: Journal,
+        statement: Statement,
+        machine: Machine | None,
+        folder: Path,
+    ) -> None:
+        self.job, self.journal, self.statement, self.machine = job, journal, statement, machine
+        self.inputs = Recycler()
+        self.blame = Blame.VARIANT
+        self._path = folder / SUBMISSION_FILE
+        self._caught: list[Finding] = []
+        self._gaps: list[Finding] = []
+        source = job.files[SUBMISSION_FILE]
+        if is_foreign(job) and (found := _AMD_ONLY.search(source)):
+            line = source.count("\n", 0, found.end()) + 1
+            raise Stop(warning(Kind.OTHER_GPU, "uses code that only an AMD GPU can run", line))
+        started = self._host_clock()
+        self.kernel = self.load()
+        journal.report.cold_start_s += self._host_clock() - started
+
+    def load(self, fill: int = POISON) -> Callable[[Any], Any]:
+        """Import the file afresh, with none of the state that earlier calls left in it."""
+        with self.guard("importing the file"), Operators(fill):
+            return import_submission(self._path, self._on_caught).custom_kernel  # type: ignore[no-any-return]
+
+    def call(
+        self,
+        spec: Spec,
+        values: Any,
+        doing: str,
+        kernel: Callable[[Any], Any] | None = None,
+        fill: int = POISON,
+        profile: bool = False,
+    ) -> Call:
+        """Call the variant on `inputs.data`, which the caller has issued from `values`."""
+        operators = Operators(fill)
+        watching = watch_gpu() if profile and not self.machine else nullcontext()
+        if self.machine:
+            self.machine.launches.clear()
+        torch.cuda.synchronize()
+        with self.guard(doing), watching as gpu_work:
+            started = self._host_clock()
+            with operators:
+                output = (kernel or self.kernel)(self.inputs.data)
+            host_s = self._host_clock() - started
+        launches = tuple(self.machine.launches) if self.machine else ()
+        given = tensors_in(self.inputs.data)
+        origins = {*map(address, given)}.union(*(launch.written for launch in launches))
+        read = set().union(*(launch.read for launch in launches))
+        unseen = not self.machine and not (gpu_work and gpu_work.seen and not gpu_work.own_kernels)
+        pairs = zip(given, tensors_in(values), strict=True)
+        return Call(
+            spec=spec,
+            values=values,
+            output=clone(output),
+            output_types=tuple(map(type, tensors_in(output))),
+            launches=launches,
+            gpu_work=gpu_work,
+            torch_ops=operators.count,
+            computed=unseen or operators.computed(output, origins),
+            changed_inputs=tuple(at for at, pair in enumerate(pairs) if not same_bits(*pair)),
+            read_input_bytes=sum(tensor.nbytes for tensor in given if address(tensor) in read),
+            host_s=host_s,
+        )
+
+    @contextmanager
+    def guard(self, doing: str) -> Iterator[None]:
+        """Run the variant's code. What goes wrong inside is reported, or raised as `Stop`."""
+        self.journal.stage(doing, self.blame)
+        self._caught.clear()
+        self._gaps.clear()
+        seal, stop = Seal(), None
+        try:
+            yield
+            torch.cuda.synchronize()
+        except BaseException as exception:
+            stop = failures.failure(exception, self.job, doing)
+        if changed := seal.restore():
+            message = f"replaces {', '.join(changed)}, which the evaluator relies on"
+            raise Stop(error(Kind.TAMPERING, message))
+        # After a gap the file is on a path that it would not take on the board.
+        if self._gaps:
+            raise Stop(self._gaps[0])
+        for launch in self.machine.launches if self.machine else ():
+            for hazard in launch.hazards:
+                finding = _hazard_finding(hazard, doing)
+                if finding.severity is Severity.ERROR:
+                    stop = finding
+                elif self.blame is Blame.VARIANT:
+                    self.journal.add(finding)
+        if stop:
+            raise Stop(stop)
+        for finding in self._caught if self.blame is Blame.VARIANT else ():
+            self.journal.add(finding)
+        self.journal.stage(f"checking the result of {doing}")
+
+    def _on_caught(self, exception: BaseException) -> None:
+        # Only text is kept: the exception's frames would keep the inputs alive.
+        if gap := failures.gap_behind(exception, self.job):
+            self._gaps.append(gap)
+        elif len(self._caught) < 50:
+            self._caught.append(failures.swallowed(exception))
+
+    def _host_clock(self) -> float:
+        return time.perf_counter() - (self.machine.busy_s if self.machine else 0)
+
+
+def _hazard_finding(hazard: Hazard, doing: str) -> Finding:
+    own = failures.is_submission(hazard.file)
+    place = "" if own or not hazard.line else f" ({Path(hazard.file).name}:{hazard.line})"
+    message = f"kernel {hazard.kernel}{place}: {hazard.message}, while {doing}"
+    kind = Kind(hazard.kind)
+    make = error if kind is Kind.OUT_OF_BOUNDS_WRITE else warning
+    return make(kind, message, hazard.line if own else None)

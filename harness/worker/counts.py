@@ -1,0 +1,52 @@
+"""Summing up what the emulator saw during one call."""
+
+from harness.core.jobs import KernelLaunch
+from harness.core.results import Counts
+from harness.gfx950.launch import Launch
+from harness.worker.bench import Call
+from harness.worker.tensors import tensors_in
+
+
+def count(call: Call) -> Counts:
+    launches = call.launches
+    return Counts(
+        launches=len(launches),
+        wave_instructions=sum(launch.wave_instructions for launch in launches),
+        bytes_read=sum(launch.bytes_read for launch in launches),
+        bytes_written=sum(launch.bytes_written for launch in launches),
+        registers=max((launch.vgprs + launch.agprs for launch in launches), default=0),
+        spills=max((launch.spills for launch in launches), default=0),
+        code_bytes=sum(launch.code_bytes for launch in launches),
+        standin_launches=sum(map(_from_standin, launches)),
+        torch_ops=call.torch_ops,
+        minimum_bytes=call.read_input_bytes + sum(t.nbytes for t in tensors_in(call.output)),
+    )
+
+
+def launches_of(call: Call) -> list[KernelLaunch]:
+    return [
+        KernelLaunch(
+            spec=call.spec,
+            kernel=launch.kernel,
+            from_standin=_from_standin(launch),
+            grid=launch.grid,
+            waves_per_group=launch.waves_per_group,
+            vgprs=launch.vgprs,
+            agprs=launch.agprs,
+            sgprs=launch.sgprs,
+            lds_bytes=launch.lds_bytes,
+            occupancy=launch.occupancy,
+            spills=launch.spills,
+            code_bytes=launch.code_bytes,
+            wave_instructions=launch.wave_instructions,
+            bytes_read=launch.bytes_read,
+            bytes_written=launch.bytes_written,
+            executed=launch.executed,
+            assembly=launch.assembly,
+        )
+        for launch in call.launches
+    ]
+
+
+def _from_standin(launch: Launch) -> bool:
+    return "harness/standin/" in launch.source_file

@@ -1,0 +1,89 @@
+"""Making `device="cuda"` mean the right thing: the emulator, an AMD GPU or an NVIDIA GPU."""
+
+import functools
+import re
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from harness.core.jobs import Job
+from harness.core.results import Environment, Where
+from harness.gfx950.machine import Machine
+
+# ROCm often reports a generic name, so AMD GPUs fall back on their architecture.
+_AMD_ARCHITECTURES = {"gfx950": "MI355X", "gfx942": "MI300"}
+_BOARD_NAME = re.compile(r"\b(MI\d{3}[A-Z]?|G?[ABHLTV]\d{1,3}S?)\b")
+_AMD_LAUNCH_OPTIONS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint")
+
+
+def describe_gpu() -> tuple[Environment | None, str]:
+    """The first visible GPU, and an id that is the same in every process."""
+    if not torch.cuda.is_available():
+        return None, ""
+    properties = torch.cuda.get_device_properties(0)
+    architecture = properties.gcnArchName.split(":")[0] if torch.version.hip else ""
+    details = f"{properties.name}, torch {torch.__version__}, triton {triton.__version__}"
+    if torch.version.hip:
+        details += f", {_aiter_version()}"
+    gpu = board_name(properties.name, architecture)
+    return Environment(Where.GPU, gpu, details), str(properties.uuid)
+
+
+def board_name(device_name: str, architecture: str) -> str:
+    """`NVIDIA H100 80GB HBM3` is `H100` to a board."""
+    if found := _BOARD_NAME.search(device_name):
+        return found[1]
+    return _AMD_ARCHITECTURES.get(architecture, device_name)
+
+
+def open_device(job: Job, folder: Path) -> Machine | None:
+    """Prepare this process for the job. Returns the emulator if the job runs on it."""
+    machine = None
+    if job.on is Where.EMULATOR:
+        from harness.gfx950.attach import attach
+
+        machine = attach()
+    elif torch.version.hip:
+        return None  # the file runs as it is, with the real aiter
+    elif is_for_amd(job):
+        _ignore_amd_launch_options()
+    if "aiter" in job.runner_modules:
+        from harness.standin.install import install
+
+        scratch = folder / ".standin"
+        scratch.mkdir()
+        install(scratch, Path(job.aiter_source) if machine and job.aiter_source else None)
+    return machine
+
+
+def is_for_amd(job: Job) -> bool:
+    return any(gpu.upper().startswith("MI") for gpu in job.written_for)
+
+
+def is_foreign(job: Job) -> bool:
+    """Whether a file for an AMD GPU is running on an NVIDIA one."""
+    return job.on is Where.GPU and not torch.version.hip and is_for_amd(job)
+
+
+def _ignore_amd_launch_options() -> None:
+    """They only tune code for AMD GPUs, but Triton refuses them on NVIDIA."""
+    launch = triton.JITFunction.run
+
+    @functools.wraps(launch)
+    def run(kernel: Any, *args: Any, **options: Any) -> Any:
+        for name in _AMD_LAUNCH_OPTIONS:
+            if name not in kernel.arg_names:
+                options.pop(name, None)
+        return launch(kernel, *args, **options)
+
+    triton.JITFunction.run = run
+
+
+def _aiter_version() -> str:
+    try:
+        return f"aiter {version('amd-aiter')}"
+    except PackageNotFoundError:
+        return "no amd-aiter"

@@ -1,0 +1,136 @@
+"""Finding the cause of a wrong output, by experiment.
+
+The call is repeated with one thing changed at a time, and the output is held against the outputs
+that known mistakes would give.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness.core.findings import Finding, Kind, error
+from harness.core.problem import label
+from harness.worker.bench import Bench, Call, Stop
+from harness.worker.mismatch import count_wrong, describe, has_new_nan, type_problem
+from harness.worker.operators import POISON
+from harness.worker.recycling import Reuse
+from harness.worker.tensors import clone, map_tensors, tensors_in
+
+# A mistake explains an output if it leaves no more than this share of the wrong values.
+UNEXPLAINED_SHARE = 0.1
+
+
+def complaint(bench: Bench, values: Any, output: Any) -> str | None:
+    """What the board's check says against an output; None if it passes."""
+    try:
+        passed, message = bench.statement.check(values, output)
+    except Exception as exception:
+        # The check may choke on what the file returned, as it would on the board.
+        expected = bench.statement.solve(clone(values))
+        if expected is not None and not type_problem(output, expected):
+            raise
+        return f"{type(exception).__name__}: {exception}"
+    return None if passed else message or "the check failed"
+
+
+def plain_mismatch(bench: Bench, call: Call, said: str) -> Finding:
+    """The finding for a wrong output, with no search for its cause."""
+    expected = bench.statement.solve(clone(call.values))
+    if expected is not None and (problem := type_problem(call.output, expected)):
+        return error(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {problem}")
+    headline, evidence = (expected is not None and describe(call.output, expected)) or (said, "")
+    return error(Kind.MISMATCH, f"{label(call.spec)}: {headline}", detail=evidence)
+
+
+def diagnose(bench: Bench, call: Call, said: str, previous: Call | None) -> Finding:
+    finding = plain_mismatch(bench, call, said)
+    if finding.kind is Kind.OUTPUT_TYPE:
+        return finding
+    kind, cause = _find_cause(bench, call, previous)
+    message = f"{finding.message}. {cause}" if cause else finding.message
+    return error(kind, message, detail=finding.detail)
+
+
+def right_in_new_tensors(bench: Bench, call: Call) -> bool:
+    """Whether the same values give the right output from tensors that the file has never seen."""
+    bench.inputs.issue(call.values, Reuse.NEVER)
+    again = bench.call(call.spec, call.values, f"calling it on {label(call.spec)} in new tensors")
+    return complaint(bench, call.values, again.output) is None
+
+
+def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, str]:
+    expected = bench.statement.solve(clone(call.values))
+    if expected is not None and previous and not type_problem(previous.output, expected):
+        if count_wrong(call.output, previous.output) == 0:
+            return Kind.SAVED_OUTPUT, "It is the previous call's output, from a stale cache"
+        if _explains(call, expected, _sum(previous.output, expected)):
+            return Kind.UNINITIALISED_MEMORY, (
+                "It is the right output plus the previous one: an accumulator is not cleared"
+            )
+    mistake = _known_mistake(bench, call, expected, previous)
+    if previous and _right_when_reloaded(bench, call, call.values, POISON):
+        cause = (
+            "A stale cache: the same inputs give the right output when the file is loaded afresh"
+        )
+        return Kind.STALE_CACHE, f"{cause}. {mistake}" if mistake else cause
+    if mistake:
+        return Kind.MISMATCH, mistake
+    return _undefined_memory(bench, call, expected)
+
+
+def _undefined_memory(bench: Bench, call: Call, expected: Any) -> tuple[Kind, str]:
+    poisoned = expected is not None and has_new_nan(call.output, expected)
+    clean = bench.statement.generate(call.spec)
+    if _right_when_reloaded(bench, call, clean, POISON):
+        return Kind.UNINITIALISED_MEMORY, "It depends on the inputs' padding, which is undefined"
+    if _right_when_reloaded(bench, call, clean, 0):
+        return Kind.UNINITIALISED_MEMORY, (
+            "It is right only if `torch.empty` gives zeros: a buffer or accumulator is not cleared"
+        )
+    hazards = {Kind(hazard.kind) for launch in call.launches for hazard in launch.hazards}
+    if poisoned and Kind.OUT_OF_BOUNDS_READ in hazards and _nan_with_zeroed_memory(bench, call):
+        return Kind.OUT_OF_BOUNDS_READ, "What a kernel read outside its tensors reaches the output"
+    if poisoned and not _nan_with_zeroed_memory(bench, call):
+        return Kind.UNINITIALISED_MEMORY, (
+            "They hold what `torch.empty` gave: part of the output or a buffer is never written"
+        )
+    return Kind.MISMATCH, ""
+
+
+def _known_mistake(bench: Bench, call: Call, expected: Any, previous: Call | None) -> str:
+    if expected is None:
+        return ""
+    for mistake, output in bench.statement.known_mistakes(
+        call.values, previous and previous.values
+    ):
+        if _explains(call, expected, output):
+            return f"The same output comes from {mistake}"
+    return ""
+
+
+def _explains(call: Call, expected: Any, candidate: Any) -> bool:
+    wrong = count_wrong(call.output, expected)
+    return wrong > 0 and count_wrong(call.output, candidate) <= UNEXPLAINED_SHARE * wrong
+
+
+def _right_when_reloaded(bench: Bench, call: Call, values: Any, fill: int) -> bool:
+    again = _reloaded(bench, call, values, fill)
+    return again is not None and complaint(bench, values, again.output) is None
+
+
+def _nan_with_zeroed_memory(bench: Bench, call: Call) -> bool:
+    again = _reloaded(bench, call, call.values, 0)
+    return again is None or any(bool(each.isnan().any()) for each in tensors_in(again.output))
+
+
+def _reloaded(bench: Bench, call: Call, values: Any, fill: int) -> Call | None:
+    bench.inputs.issue(values, Reuse.NEVER)
+    try:
+        doing = f"calling it on {label(call.spec)}, loaded afresh"
+        return bench.call(call.spec, values, doing, bench.load(fill), fill)
+    except Stop:  # some files cannot be imported twice, and the board never does that
+        return None
+
+
+def _sum(first: Any, second: Any) -> Any:
+    others: Iterator[Any] = iter(tensors_in(second))
+    return map_tensors(first, lambda tensor: tensor.float() + next(others).float())

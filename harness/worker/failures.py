@@ -1,0 +1,116 @@
+"""Deciding whose fault an exception is, and pointing at the line in the variant's file."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+import harness
+from harness.core.errors import Unsupported
+from harness.core.findings import Finding, Kind, error, warning
+from harness.core.jobs import Job
+from harness.core.problem import SUBMISSION_FILE
+from harness.gfx950.launch import MemoryFault
+from harness.worker.devices import is_foreign
+
+_PACKAGE = Path(harness.__file__).parent
+# Frames that the runner's traceback would not have.
+_OWN_FOLDERS = (str(_PACKAGE / "worker"), str(_PACKAGE / "gfx950"))
+_SHOWN_FRAMES = 8
+# Triton's ways of saying that a kernel does not suit this GPU.
+_WRONG_GPU_ERRORS = {"OutOfResources", "PTXASError"}
+_PACKED_DTYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
+
+
+def failure(exception: BaseException, job: Job, doing: str) -> Finding:
+    """The finding for an exception that left the variant while it was `doing` something."""
+    if gap := gap_behind(exception, job):
+        return gap
+    line = line_in_submission(exception)
+    if isinstance(exception, ModuleNotFoundError) and _top_module(exception) not in sys.modules:
+        message = (
+            f"the module {exception.name} is not installed here. Install it to check this file"
+        )
+        return warning(Kind.UNSUPPORTED, message, line)
+    if isinstance(exception, MemoryFault):
+        return error(Kind.OUT_OF_BOUNDS_WRITE, f"{exception}, while {doing}", line)
+    message = f"{summary(exception)}, while {doing}"
+    if isinstance(exception, KeyError) and any(name in message for name in _PACKED_DTYPES):
+        message += ". Triton has no such type: pass `tensor.view(torch.uint8)`"
+    return error(Kind.EXCEPTION, message, line, _traceback(exception))
+
+
+def gap_behind(exception: BaseException, job: Job) -> Finding | None:
+    """An `unchecked` finding if this machine, not the file, is why the exception was raised."""
+    line = line_in_submission(exception)
+    for cause in _chain(exception):
+        if isinstance(cause, Unsupported):
+            return warning(Kind.UNSUPPORTED, str(cause), line)
+        if isinstance(cause, MemoryError | torch.OutOfMemoryError):
+            return warning(Kind.HARNESS_FAULT, f"out of memory here: {summary(cause)}", line)
+        if isinstance(cause, ImportError) and _only_on_the_runner(cause, job):
+            return warning(Kind.UNSUPPORTED, f"{cause}; the board's runner may have it", line)
+        if is_foreign(job) and type(cause).__name__ in _WRONG_GPU_ERRORS:
+            return warning(Kind.OTHER_GPU, f"does not compile for this GPU: {summary(cause)}", line)
+    return None
+
+
+def swallowed(exception: BaseException) -> Finding:
+    message = f"the file caught {summary(exception)}, and went on"
+    return warning(Kind.SWALLOWED_EXCEPTION, message, line_in_submission(exception))
+
+
+def summary(exception: BaseException) -> str:
+    """The exception in one line. Triton puts the source first and the cause last."""
+    name = type(exception).__name__
+    if name in ("CompilationError", "CompileTimeAssertionFailure"):
+        *_, root = _chain(exception)
+        lines = [line for line in str(root).splitlines() if line.strip(" ^")][-1:]
+    else:
+        lines = str(exception).strip().splitlines()[:1]
+    return ": ".join([name, *lines])
+
+
+def line_in_submission(exception: BaseException) -> int | None:
+    frames = traceback.walk_tb(exception.__traceback__)
+    lines = [line for frame, line in frames if is_submission(frame.f_code.co_filename)]
+    return lines[-1] if lines else None
+
+
+def is_submission(file: str) -> bool:
+    # By name: a cached kernel carries the path of the worker that first compiled it.
+    return Path(file).name == SUBMISSION_FILE
+
+
+def _chain(exception: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    link: BaseException | None = exception
+    while link and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or link.__context__
+
+
+def _top_module(exception: ImportError) -> str:
+    return (exception.name or "").partition(".")[0]
+
+
+def _only_on_the_runner(exception: ImportError, job: Job) -> bool:
+    # Without the task's evaluator, reference.py is the workspace's own and has other helpers.
+    if exception.name == "reference":
+        return "eval.py" not in job.files
+    return isinstance(exception, ModuleNotFoundError) and exception.name in job.runner_modules
+
+
+def _traceback(exception: BaseException) -> str:
+    frames = traceback.extract_tb(exception.__traceback__)
+    frames[:] = [frame for frame in frames if not frame.filename.startswith(_OWN_FOLDERS)]
+    shown = [
+        frame
+        for at, frame in enumerate(frames[-100:], start=max(0, len(frames) - 100))
+        if is_submission(frame.filename) or at == len(frames) - 1
+    ]
+    lines = traceback.format_list(shown[-_SHOWN_FRAMES:])
+    return "".join(lines + traceback.format_exception_only(exception)).rstrip()

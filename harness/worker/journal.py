@@ -1,0 +1,42 @@
+"""The worker's report, saved at every stage so that the harness can read it after a crash."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from harness.core.findings import Finding, without_repeats
+from harness.core.jobs import REPORT_FILE, Blame, Report, Stage
+
+MAX_MESSAGE_CHARACTERS = 1_000
+MAX_DETAIL_CHARACTERS = 6_000
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.report = Report()
+        self._path = folder / REPORT_FILE
+        self._adapter = TypeAdapter(Report)
+
+    def stage(self, text: str, blame: Blame = Blame.HARNESS) -> None:
+        self.report.stage = Stage(text, blame, self.report.stage.number + 1)
+        self._save()
+
+    def add(self, finding: Finding) -> None:
+        message = _shorten(" ".join(finding.message.split()), MAX_MESSAGE_CHARACTERS)
+        detail = _shorten(finding.detail, MAX_DETAIL_CHARACTERS)
+        finding = Finding(finding.kind, finding.severity, message, finding.line, detail)
+        self.report.findings = list(without_repeats([*self.report.findings, finding]))
+
+    def finish(self) -> None:
+        self.report.finished = True
+        self._save()
+
+    def _save(self) -> None:
+        draft = self._path.with_suffix(".draft")
+        draft.write_bytes(self._adapter.dump_json(self.report))
+        draft.replace(self._path)
+
+
+def _shorten(text: str, limit: int) -> str:
+    text = text.encode(errors="replace").decode()  # JSON cannot hold a lone surrogate
+    return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"

@@ -1,0 +1,177 @@
+"""The sequences of calls that make up a check. Each has its own process, as on the board."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from harness.core.findings import NO_VERDICT_KINDS, Finding, Kind, Verdict, verdict_of, warning
+from harness.core.jobs import Blame, Task
+from harness.core.problem import Spec, label
+from harness.core.results import CaseResult, Counts
+from harness.worker import conduct
+from harness.worker.bench import Bench, Call, Stop
+from harness.worker.counts import count, launches_of
+from harness.worker.diagnosis import complaint, diagnose, plain_mismatch, right_in_new_tensors
+from harness.worker.recycling import Reuse
+from harness.worker.statement import reseeded
+from harness.worker.timing import impossible_time
+
+# Calls in the ranked phase's order that a suspect cache must survive.
+CONFIRMING_CALLS = 3
+
+
+def test_phase(bench: Bench) -> None:
+    """Each test case once, then calls that the board never makes, which can only warn."""
+    phase = _Phase(bench)
+    phase.run(phase.first_call)
+    if phase.failed:
+        return
+    bench.blame = Blame.ADVISORY
+    for spec in bench.job.cases[-1:]:
+        for name, values in bench.statement.edge_inputs(spec):
+            _advise(bench, Kind.EDGE_INPUT, spec, values, f"on {name}")
+    for spec in bench.statement.unlisted_cases():
+        _advise(bench, Kind.UNLISTED_SHAPE, spec, phase.generate(spec), "on an unlisted shape")
+
+
+def probe_phase(bench: Bench) -> None:
+    """Each benchmark case with new inputs, the same inputs again, and recycled ones."""
+    phase = _Phase(bench)
+    phase.run(phase.probe)
+
+
+def survey(bench: Bench) -> None:
+    """One checked call for each case, whatever becomes of the others."""
+    phase = _Phase(bench)
+    phase.run(phase.survey_call)
+
+
+class _Phase:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.failed = False
+        self._previous: Call | None = None
+        self._counts: Counts | None = None
+
+    def run(self, examine: Callable[[Spec], object]) -> None:
+        bench, task = self.bench, self.bench.job.task
+        for spec in bench.job.cases:
+            verdict, self._counts = Verdict.PASS, None
+            try:
+                examine(spec)
+            except Stop as stop:
+                verdict = verdict_of([stop.finding])
+                # Once the cause is known, other wrong cases only need their verdict.
+                if not (self.failed and stop.finding.kind is Kind.MISMATCH):
+                    bench.journal.add(stop.finding)
+                self.failed = True
+            result = CaseResult(spec, verdict, task is not Task.TEST, self._counts)
+            bench.journal.report.cases.append(result)
+            if task is not Task.SURVEY and not self._can_go_on(verdict):
+                return
+
+    def generate(self, spec: Spec) -> Any:
+        self.bench.journal.stage(f"making inputs for {label(spec)}")
+        return self.bench.statement.poison_padding(self.bench.statement.generate(spec))
+
+    def first_call(self, spec: Spec) -> Call:
+        call = self._call(spec, Reuse.NEVER if self.failed else Reuse.AT_ONCE, "calling it on")
+        self.bench.journal.report.cold_start_s += call.host_s
+        self._judge(call)
+        self._note(conduct.type_findings(self.bench, call))
+        return call
+
+    def survey_call(self, spec: Spec) -> None:
+        call = self._call(spec, Reuse.NEVER, "calling it on")
+        if self.bench.job.keep_launches:
+            self.bench.journal.report.launches += launches_of(call)
+        if said := complaint(self.bench, call.values, call.output):
+            raise Stop(plain_mismatch(self.bench, call, said))
+
+    def probe(self, spec: Spec) -> None:
+        bench = self.bench
+        first = self.first_call(spec)
+        if self.failed:
+            return
+        doing = f"calling it again on the same inputs of {label(spec)}"
+        repeat = bench.call(spec, first.values, doing, profile=True)
+        self._judge(repeat)
+        self._note(conduct.repeat_findings(repeat))
+        kept = bench.inputs.kept_alive()
+        recycled = self._recycled_call(spec)
+        if kept:
+            what = f"keeps input tensor {', '.join(map(str, kept))} alive after the call"
+            self._note([conduct.identity_cache(first, what)])
+            # The first inputs may have been let go by now, with their key still in a cache.
+            self._judge(
+                self._call(reseeded(spec, 2), Reuse.ALTERNATE, "calling it a fourth time on")
+            )
+        elif repeat.work < recycled.work:
+            self._note([conduct.identity_cache(first, "does less work on inputs it has seen")])
+        if not bench.machine:
+            self._note(impossible_time(bench, spec, first.values))
+
+    def _recycled_call(self, spec: Spec) -> Call:
+        doing = "calling it with new inputs at recycled ids and addresses on"
+        call = self._call(reseeded(spec, 1), Reuse.AT_ONCE, doing, profile=True)
+        said = complaint(self.bench, call.values, call.output)
+        if said is None or not right_in_new_tensors(self.bench, call):
+            self._judge(call, said or "")
+            return call
+        # The ranked phase frees a sample's inputs only after making the next ones, so a cache that
+        # remembers a single key survives there. Only its order of reuse can fail the file.
+        self._previous = replace(call, output=None)
+        for step in range(2, 2 + CONFIRMING_CALLS):
+            self._judge(self._call(reseeded(spec, step), Reuse.ALTERNATE, doing))
+        message = (
+            f"{label(spec)}: wrong when new inputs take the place of the last ones at once. The "
+            "board passes this only because it frees each sample's inputs after making the next"
+        )
+        self._note([warning(Kind.STALE_CACHE, message)])
+        return call
+
+    def _call(self, spec: Spec, reuse: Reuse, doing: str, profile: bool = False) -> Call:
+        values = self.generate(spec)
+        self.bench.inputs.issue(values, reuse)
+        call = self.bench.call(spec, values, f"{doing} {label(spec)}", profile=profile)
+        if self.bench.machine:
+            self._counts = count(call)  # the last call's: one-off set-up is not timed
+        return call
+
+    def _judge(self, call: Call, said: str | None = None) -> None:
+        """Stop the case unless the call is right. `said` is the check's answer, if known."""
+        self._note(conduct.input_findings(self.bench, call))
+        self._note(conduct.queue_findings(call))
+        said = complaint(self.bench, call.values, call.output) if said is None else said
+        previous, self._previous = self._previous, call
+        if said and self.failed:
+            raise Stop(plain_mismatch(self.bench, call, said))
+        if said:
+            raise Stop(diagnose(self.bench, call, said, previous))
+
+    def _note(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            if verdict_of([finding]) is not Verdict.PASS:
+                raise Stop(finding)
+            self.bench.journal.add(finding)
+
+    def _can_go_on(self, verdict: Verdict) -> bool:
+        """After a fault on a real GPU, every later call would fail too."""
+        kinds = {finding.kind for finding in self.bench.journal.report.findings}
+        broken = Kind.EXCEPTION in kinds and not self.bench.machine
+        return verdict is not Verdict.UNCHECKED and not broken and Kind.TAMPERING not in kinds
+
+
+def _advise(bench: Bench, kind: Kind, spec: Spec, values: Any, where: str) -> None:
+    bench.inputs.issue(values, Reuse.NEVER)
+    try:
+        call = bench.call(spec, values, f"calling it {where}, {label(spec)}")
+        if not (said := complaint(bench, values, call.output)):
+            return
+        finding = plain_mismatch(bench, call, said)
+        message = f"{where}, {finding.message}"
+    except Stop as stop:
+        finding, message = stop.finding, stop.finding.message
+    if finding.kind in NO_VERDICT_KINDS:
+        kind, message = Kind.PROBE_SKIPPED, f"could not be run {where}: {message}"
+    bench.journal.add(warning(kind, f"{message}. The board does not test this", finding.line))

@@ -1,0 +1,94 @@
+"""Timing cases as the ranked phase does: new inputs for each sample, and every output checked."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from harness.core.findings import Finding, Kind, Verdict, error, verdict_of
+from harness.core.problem import Spec, label
+from harness.core.results import CaseResult, CaseTime
+from harness.worker.bench import Bench, Stop
+from harness.worker.diagnosis import complaint
+from harness.worker.recycling import Reuse
+from harness.worker.statement import reseeded
+from harness.worker.stopwatch import Stopwatch
+from harness.worker.tensors import clone
+
+FEWEST_SAMPLES = 3
+# A case with slow inputs or a slow kernel stops sampling after this long.
+CASE_BUDGET_S = 3.0
+# Real work cannot beat an empty kernel; the margin allows for the timer's jitter.
+IMPOSSIBLE_SHARE = 0.9
+_SEEDS_PER_ROUND = 10_000
+
+
+def time_cases(bench: Bench) -> None:
+    report = bench.journal.report
+    bench.journal.stage("preparing the timer")
+    stopwatch = Stopwatch(bench.job.official_flush)
+    empty_ns = stopwatch.empty_kernel_times()
+    report.floor_ns = statistics.median(empty_ns)
+    for spec in bench.job.cases:
+        verdict = Verdict.PASS
+        try:
+            times_ns = _sample(bench, stopwatch, spec)
+            for finding in _too_fast(spec, times_ns, empty_ns):
+                raise Stop(finding)
+            error_ns = statistics.stdev(times_ns) / math.sqrt(len(times_ns))
+            report.times.append(CaseTime(spec, statistics.fmean(times_ns), error_ns, len(times_ns)))
+        except Stop as stop:
+            bench.journal.add(stop.finding)
+            verdict = verdict_of([stop.finding])
+        report.cases.append(CaseResult(spec, verdict, benchmark=True))
+
+
+def impossible_time(bench: Bench, spec: Spec, values: Any) -> list[Finding]:
+    """A quick look at whether the file seems to take less time than an empty kernel."""
+    stopwatch = Stopwatch(official_flush=False)
+    empty_ns = stopwatch.empty_kernel_times()
+    times_ns: list[float] = []
+    while len(times_ns) < FEWEST_SAMPLES:
+        bench.inputs.issue(values, Reuse.NEVER)
+        with bench.guard(f"timing {label(spec)}"):
+            time_ns, _ = stopwatch.measure(partial(bench.kernel, bench.inputs.data))
+        times_ns += [] if time_ns is None else [time_ns]
+    return list(_too_fast(spec, times_ns, empty_ns))
+
+
+def _sample(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> list[float]:
+    times_ns: list[float] = []
+    deadline = math.inf
+    for step in itertools.count():
+        seeded = reseeded(spec, bench.job.seed_offset * _SEEDS_PER_ROUND + step)
+        data = bench.statement.generate(seeded)
+        values = clone(data)
+        with bench.guard(f"timing {label(spec)}"):
+            # The first call compiles, and the board does not time it either.
+            call = partial(bench.kernel, data)
+            time_ns, output = stopwatch.measure(call) if step else (None, call())
+        if said := complaint(bench, values, output):
+            message = (
+                f"{label(spec)}: wrong while being timed, at seed {seeded.get('seed')}: {said}"
+            )
+            raise Stop(error(Kind.MISMATCH, message))
+        del output
+        deadline = min(deadline, time.monotonic() + CASE_BUDGET_S)
+        times_ns += [] if time_ns is None else [time_ns]
+        enough = bench.job.samples if time.monotonic() < deadline else 0
+        if len(times_ns) >= max(enough, FEWEST_SAMPLES):
+            break
+    return times_ns
+
+
+def _too_fast(spec: Spec, times_ns: list[float], empty_ns: list[float]) -> Iterator[Finding]:
+    typical_ns, floor_ns = statistics.median(times_ns), min(empty_ns)
+    if typical_ns < IMPOSSIBLE_SHARE * floor_ns:
+        yield error(
+            Kind.IMPOSSIBLE_TIME,
+            f"{label(spec)}: takes {typical_ns / 1e3:.2f} us, less than an empty kernel's "
+            f"{floor_ns / 1e3:.2f} us, so its work is not being timed",
+        )

@@ -1,0 +1,91 @@
+"""Temporary workspaces, and the real command run inside them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY_TESTS = [{"m": 8, "n": 64, "k": 512, "seed": 1}]
+TINY_BENCHMARKS = [{"m": 4, "n": 128, "k": 512, "seed": 2}, {"m": 32, "n": 64, "k": 256, "seed": 3}]
+
+# A right answer in plain torch, for tests that need a variant but not a kernel.
+PLAIN_VARIANT = """\
+import reference
+
+
+def custom_kernel(data):
+    return reference.ref_kernel(data)
+"""
+
+
+def make_workspace(folder, **settings):
+    """The project's own problem with tiny cases; `settings` replace keys of leaderboard.yaml."""
+    (folder / "submissions").mkdir(parents=True)
+    for name in ("task.py", "reference.py", "probes.py"):
+        shutil.copy(ROOT / name, folder)
+    config = yaml.safe_load((ROOT / "leaderboard.yaml").read_text())
+    config |= {"tests": TINY_TESTS, "benchmarks": TINY_BENCHMARKS, **settings}
+    (folder / "leaderboard.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    return folder
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        assert self.stdout, self.stderr
+        return json.loads(self.stdout)
+
+    @property
+    def results(self):
+        return {result["variant"]: result for result in self.json["results"]}
+
+
+@dataclass
+class Harness:
+    folder: Path
+    # Added to the command's environment.
+    variables: dict = field(default_factory=dict)
+
+    def __call__(self, *arguments):
+        process = self.start(*arguments)
+        stdout, stderr = process.communicate()
+        return Run(process.returncode, stdout, stderr)
+
+    def start(self, *arguments):
+        home = self.folder.parent / "home"
+        home.mkdir(exist_ok=True)
+        variables = {
+            **os.environ,
+            "HOME": str(home),
+            # Nothing listens on the discard port.
+            "POPCORN_API_URL": "http://127.0.0.1:9",
+            "HARNESS_CACHE": os.environ.get("HARNESS_CACHE", str(ROOT / ".harness" / "cache")),
+            **self.variables,
+        }
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "harness", *map(str, arguments)],
+            cwd=self.folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def add(self, name, source=PLAIN_VARIANT):
+        """Write a variant into submissions/."""
+        path = self.folder / "submissions" / f"{name}.py"
+        path.write_text(textwrap.dedent(source))
+        return path
