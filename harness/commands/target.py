@@ -103,5 +103,5 @@ def _code_digest() -> str:
 def _installed(package: str) -> str:
     try:
         return version(package)
-    except PackageNotFoundError as missing:
-        raise HarnessError(f"{package} is not installed. Run `make setup`.") from missing
+    except PackageNotFoundError:  # ROCm's builds of Triton go by other names
+        return "of unknown version"
