@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from harness.core.findings import Finding
 from harness.core.problem import Spec
-from harness.core.results import CaseResult, CaseTime, Environment, Where
+from harness.core.results import CaseResult, CaseTime, Counts, Environment, Where
 
 # In the worker's folder.
 JOB_FILE = ".job.json"
@@ -21,6 +21,15 @@ class Task(StrEnum):
     PROBE = "probe"  # the board's benchmark and ranked phases, as a check
     SURVEY = "survey"  # one checked call a case, going on after a failure
     TIME = "time"  # timed and checked calls with fresh inputs
+    SWEEP = "sweep"  # many versions of the file in turn: checked, or with `samples` timed
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One version of the submission in a sweep, and the cases to run it on."""
+
+    source: str
+    cases: tuple[Spec, ...]
 
 
 @dataclass(frozen=True)
@@ -36,12 +45,15 @@ class Job:
     probes: str | None = None
     runner_modules: frozenset[str] = frozenset()
     aiter_source: str | None = None
-    # TIME only.
+    # TIME and SWEEP only.
     samples: int = 0
     official_flush: bool = False
     seed_offset: int = 0
     # SURVEY only: report each launch in full.
     keep_launches: bool = False
+    # SWEEP only. After its first case, the worker begins none later than `stop_at` (Unix time).
+    candidates: tuple[Candidate, ...] = ()
+    stop_at: float | None = None
 
 
 class Blame(StrEnum):
@@ -84,6 +96,21 @@ class KernelLaunch:
     assembly: str
 
 
+@dataclass(frozen=True)
+class Swept:
+    """What became of one candidate on one case."""
+
+    # Why it is of no use; None if it ran and was right.
+    finding: Finding | None = None
+    # The file would not even load, so any row of its table may be the cause.
+    at_import: bool = False
+    spills: int = 0
+    counts: Counts | None = None
+    time_ns: float | None = None
+    # Loading, compiling and running it.
+    spent_s: float = 0.0
+
+
 @dataclass
 class Report:
     """All that a worker has found so far. It saves this at every stage, so a crash loses none."""
@@ -96,6 +123,8 @@ class Report:
     cases: list[CaseResult] = field(default_factory=list)
     times: list[CaseTime] = field(default_factory=list)
     launches: list[KernelLaunch] = field(default_factory=list)
+    # In the order of the job's candidates and their cases.
+    swept: list[Swept] = field(default_factory=list)
     floor_ns: float | None = None
     cold_start_s: float = 0.0
 

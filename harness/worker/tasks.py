@@ -10,6 +10,7 @@ from harness.worker.devices import describe_gpu, open_device
 from harness.worker.journal import Journal
 from harness.worker.phases import probe_phase, survey, test_phase
 from harness.worker.statement import Statement
+from harness.worker.sweep import sweep
 from harness.worker.timing import time_cases
 
 _TASKS = {
@@ -17,6 +18,7 @@ _TASKS = {
     Task.PROBE: probe_phase,
     Task.SURVEY: survey,
     Task.TIME: time_cases,
+    Task.SWEEP: sweep,
 }
 
 
