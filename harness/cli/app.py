@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import measure, versions
+from harness.cli import init, measure, versions
 from harness.core.errors import Exit, HarnessError
 from harness.report.terminal import print_json, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(init.init)
 app.command()(measure.check)
 app.command()(measure.bench)
 app.command()(versions.new)

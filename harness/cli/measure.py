@@ -14,6 +14,7 @@ from harness.cli.options import (
 )
 from harness.commands.bench import Assessment, Effort, bench_variants
 from harness.commands.check import check_variants
+from harness.commands.official import bench_official, check_official, official_environment
 from harness.commands.target import On, choose_environment
 from harness.commands.winner import standings_for
 from harness.core.errors import Exit
@@ -27,6 +28,9 @@ from harness.workspace.variants import select_variants
 FreshOption = Annotated[
     bool, typer.Option("--fresh", help="Check again even if the ledger has the verdict.")
 ]
+OfficialOption = Annotated[
+    bool, typer.Option("--official", help="Use the task's own evaluator, on a local GPU.")
+]
 VerboseOption = Annotated[
     bool, typer.Option("--verbose", "-v", help="Show every case, and all that a variant printed.")
 ]
@@ -35,6 +39,7 @@ VerboseOption = Annotated[
 def check(
     names: VariantsArgument = None,
     on: OnOption = On.AUTO,
+    official: OfficialOption = False,
     fresh: FreshOption = False,
     wait: WaitOption = False,
     jobs: JobsOption = None,
@@ -44,7 +49,10 @@ def check(
     """Say whether variants are right, and whether the board would take them."""
     with workspace_context(jobs) as context:
         variants = select_variants(context.workspace, names or [])
-        if on is On.REMOTE:
+        if official:
+            environment = official_environment(context, on)
+            checks = check_official(context, variants, environment, fresh)
+        elif on is On.REMOTE:
             from harness.commands.remote import check_remote, remote_environment
 
             environment = remote_environment(context)
@@ -64,14 +72,20 @@ def bench(
     names: VariantsArgument = None,
     on: OnOption = On.AUTO,
     rounds: Annotated[
-        int, typer.Option(min=FEWEST_ROUNDS, max=1000, help="Processes for each variant.")
-    ] = Effort.rounds,
+        int | None,
+        typer.Option(
+            min=FEWEST_ROUNDS,
+            max=1000,
+            help=f"Processes for each variant.  [default: {Effort.rounds}, or 1 with --official]",
+        ),
+    ] = None,
     samples: Annotated[
         int, typer.Option(min=3, max=1000, help="Timed calls for each case in each round.")
     ] = Effort.samples,
     official_flush: Annotated[
         bool, typer.Option("--official-flush", help="Fill 62.5 GiB before each sample.")
     ] = False,
+    official: OfficialOption = False,
     fresh: FreshOption = False,
     wait: WaitOption = False,
     jobs: JobsOption = None,
@@ -81,7 +95,10 @@ def bench(
     """Check variants, time those that pass, and name a winner if there is one."""
     with workspace_context(jobs) as context:
         variants = select_variants(context.workspace, names or [])
-        if on is On.REMOTE:
+        if official:
+            environment = official_environment(context, on)
+            assessment = bench_official(context, variants, environment, rounds or 1, fresh)
+        elif on is On.REMOTE:
             from harness.commands.remote import bench_remote, remote_environment
 
             environment = remote_environment(context)
@@ -89,7 +106,7 @@ def bench(
             standings = standings_for(context, variants, environment.gpu)
             assessment = Assessment(environment, variants, checks, standings)
         else:
-            effort = Effort(rounds, samples, official_flush)
+            effort = Effort(rounds or Effort.rounds, samples, official_flush)
             environment = choose_environment(context, on)
             assessment = bench_variants(context, variants, environment, effort, fresh)
     if as_json:

@@ -22,6 +22,7 @@ class Task(StrEnum):
     SURVEY = "survey"  # one checked call a case, going on after a failure
     TIME = "time"  # timed and checked calls with fresh inputs
     SWEEP = "sweep"  # many versions of the file in turn: checked, or with `samples` timed
+    OFFICIAL = "official"  # phases of the task's own evaluator
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,23 @@ class Candidate:
 
     source: str
     cases: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class EvalPhase:
+    # The evaluator's word for it: `test`, `benchmark` or `leaderboard`.
+    name: str
+    cases: tuple[Spec, ...]
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """The task's own evaluator, and what to run it on."""
+
+    main: str
+    phases: tuple[EvalPhase, ...]
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,8 @@ class Job:
     # SWEEP only. After its first case, the worker begins none later than `stop_at` (Unix time).
     candidates: tuple[Candidate, ...] = ()
     stop_at: float | None = None
+    # OFFICIAL only.
+    evaluator: Evaluator | None = None
 
 
 class Blame(StrEnum):

@@ -8,6 +8,7 @@ from harness.core.jobs import Job, Task
 from harness.worker.bench import Bench, Stop
 from harness.worker.devices import describe_gpu, open_device
 from harness.worker.journal import Journal
+from harness.worker.official import evaluate
 from harness.worker.phases import probe_phase, survey, test_phase
 from harness.worker.statement import Statement
 from harness.worker.sweep import sweep
@@ -29,6 +30,9 @@ def perform(job: Job, journal: Journal, folder: Path) -> None:
     for name, text in job.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
+    if job.evaluator:
+        evaluate(job.evaluator, journal, folder)
+        return
     sys.path.insert(0, str(folder))
     journal.stage("setting up the device")
     machine = open_device(job, folder)

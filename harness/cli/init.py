@@ -1,0 +1,40 @@
+"""The `init` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.commands.init import init_from_task, init_home
+from harness.core.errors import HarnessError
+from harness.report.new_workspace import print_new_workspace
+
+
+def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="Where to put it. No file is overwritten.")
+    ] = Path(),
+    board: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take this board's task from the server.")
+    ] = None,
+    task: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Take an official task.yml, or its folder.")
+    ] = None,
+    gpu: Annotated[str | None, typer.Option(help="Which of the board's GPUs to aim at.")] = None,
+    name: Annotated[str | None, typer.Option(help="The board's name, with --task.")] = None,
+) -> None:
+    """Make a workspace: for the problem that ships with the harness, or for any other."""
+    folder = folder.expanduser()
+    if board is not None and (task or name):
+        raise HarnessError("--board takes the task and its name from the server. Give it alone.")
+    if board is not None:
+        from harness.commands.init_board import init_from_board
+
+        made = init_from_board(folder, board, gpu)
+    elif task:
+        made = init_from_task(folder, task.expanduser(), name, gpu)
+    elif gpu or name:
+        raise HarnessError("--gpu and --name describe another problem. Add --task or --board.")
+    else:
+        made = init_home(folder)
+    print_new_workspace(made)

@@ -1,0 +1,189 @@
+"""Running a task's own evaluator as the board's runner does, and reading what it reports."""
+
+import contextlib
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from harness.core.findings import Finding, Kind, Verdict, error, warning
+from harness.core.jobs import Blame, EvalPhase, Evaluator
+from harness.core.problem import SUBMISSION_FILE, Spec, label
+from harness.core.results import CaseResult, CaseTime
+from harness.worker.journal import Journal
+
+WARM_UP_TIMEOUT_S = 120
+WARM_UP_SEED = 1
+MAX_RESULT_BYTES = 10_000_000
+# The evaluator reached a verdict: 112 is a failed check.
+_FINISHED = (0, 112)
+# The evaluator was called wrongly, which is no fault of the file.
+_MISUSED = {2: "its arguments", 111: "its result descriptor", 113: "the case file"}
+_SUBMISSION_FRAME = re.compile(rf'File "(?:.*/)?{re.escape(SUBMISSION_FILE)}", line (\d+)')
+_RAISED = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
+_SHOWN_LINES = 12
+
+
+@dataclass(frozen=True)
+class _Run:
+    # None if it was stopped at its time limit.
+    status: int | None
+    result: dict[str, str]
+    stderr_end: str
+
+
+def evaluate(evaluator: Evaluator, journal: Journal, folder: Path) -> None:
+    """Run the phases in order, up to the first that fails. The last one's times are reported."""
+    report = journal.report
+    for phase in evaluator.phases:
+        journal.stage(f"running {SUBMISSION_FILE} to warm the build caches", Blame.VARIANT)
+        _warm_up(folder)
+        journal.stage(f"in the {phase.name} phase of {evaluator.main}", Blame.VARIANT)
+        run = _run_phase(evaluator, phase, folder)
+        report.cases = list(_cases(phase, run.result))
+        report.times = list(_times(phase, run.result))
+        if fault := _fault(evaluator.main, phase, run, timed=len(report.times)):
+            journal.add(fault)
+            return
+
+
+def case_file(cases: Iterable[Spec]) -> str:
+    def pair(key: str, value: object) -> str:
+        return f"{key}: {list(value) if isinstance(value, tuple) else value}"
+
+    return "".join("; ".join(pair(*item) for item in case.items()) + "\n" for case in cases)
+
+
+def _warm_up(folder: Path) -> None:
+    """The runner ignores how this ends, but a `__main__` block does run."""
+    with Path(os.devnull).open("wb") as nowhere, contextlib.suppress(subprocess.TimeoutExpired):
+        subprocess.run(
+            [sys.executable, SUBMISSION_FILE],
+            cwd=folder,
+            env=_variables(nowhere, WARM_UP_SEED),
+            stdin=subprocess.DEVNULL,
+            stdout=nowhere,
+            stderr=nowhere,
+            pass_fds=[nowhere.fileno()],
+            timeout=WARM_UP_TIMEOUT_S,
+        )
+
+
+def _run_phase(evaluator: Evaluator, phase: EvalPhase, folder: Path) -> _Run:
+    cases = folder / ".cases"
+    cases.write_text(case_file(phase.cases))
+    with tempfile.TemporaryFile(dir=folder) as results:
+        process = subprocess.Popen(
+            [sys.executable, evaluator.main, phase.name, cases],
+            cwd=folder,
+            env=_variables(results, evaluator.seed),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=[results.fileno()],
+        )
+        end: deque[bytes] = deque(maxlen=200)
+        relay = threading.Thread(target=_relay, args=(process.stderr, end), daemon=True)
+        relay.start()
+        try:
+            status = process.wait(phase.timeout_s)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+            status = None
+        relay.join(1)  # a process that the evaluator left behind may hold the pipe open
+        results.seek(0)
+        # The runner discards all that a phase reported if it times out.
+        text = "" if status is None else results.read(MAX_RESULT_BYTES).decode(errors="replace")
+    pairs = (line.partition(":") for line in text.splitlines())
+    result = {key.strip(): value.strip() for key, _, value in pairs}
+    return _Run(status, result, b"".join(end.copy()).decode(errors="replace"))
+
+
+def _variables(results: IO[bytes], seed: int | None) -> dict[str, str]:
+    variables = {**os.environ, "POPCORN_FD": str(results.fileno())}
+    return variables if seed is None else {**variables, "POPCORN_SEED": str(seed)}
+
+
+def _relay(pipe: IO[bytes], end: deque[bytes]) -> None:
+    """Pass the evaluator's standard error on to the harness, and keep the end of it."""
+    with pipe:
+        while line := pipe.readline(4096):
+            end.append(line)
+            os.write(2, line)
+
+
+def _prefix(phase: EvalPhase, at: int) -> str:
+    return f"{'test' if phase.name == 'test' else 'benchmark'}.{at}"
+
+
+def _cases(phase: EvalPhase, result: Mapping[str, str]) -> Iterator[CaseResult]:
+    for at, spec in enumerate(phase.cases):
+        # A timed case that passes has a mean and no status.
+        status = result.get(f"{_prefix(phase, at)}.status")
+        if status or f"{_prefix(phase, at)}.mean" in result:
+            verdict = Verdict.PASS if status in (None, "pass") else Verdict.FAIL
+            yield CaseResult(spec, verdict, benchmark=phase.name != "test")
+
+
+def _times(phase: EvalPhase, result: Mapping[str, str]) -> Iterator[CaseTime]:
+    for at, spec in enumerate(phase.cases):
+        try:
+            mean, err, runs = (
+                float(result[f"benchmark.{at}.{k}"]) for k in ("mean", "err", "runs")
+            )
+        except (KeyError, ValueError):
+            continue
+        if mean > 0 and math.isfinite(mean + err + runs):
+            yield CaseTime(spec, mean, err, int(runs))
+
+
+def _fault(main: str, phase: EvalPhase, run: _Run, timed: int) -> Finding | None:
+    place = f"the {phase.name} phase of {main}"
+    detail = "\n".join(run.stderr_end.splitlines()[-_SHOWN_LINES:])
+    if run.status is None:
+        message = (
+            f"{place} was stopped at its limit of {phase.timeout_s:g} s. It also waits this long "
+            "when the file kills its process, as a GPU fault does"
+        )
+        return error(Kind.TIMEOUT, message, detail=detail)
+    if run.status in _MISUSED:
+        message = f"{main} rejected {_MISUSED[run.status]} (exit status {run.status})"
+        return warning(Kind.HARNESS_FAULT, message, detail=detail)
+    if run.status not in _FINISHED:
+        return _interruption(place, run, detail)
+    # A failed ranked phase exits with 0, so only `check` can be trusted.
+    if run.result.get("check") != "pass":
+        return _failed_case(place, phase, run.result)
+    if phase.name != "test" and timed < len(phase.cases):
+        message = f"{place} passed, with usable times for {timed} of {len(phase.cases)} cases"
+        return warning(Kind.HARNESS_FAULT, message)
+    return None
+
+
+def _failed_case(place: str, phase: EvalPhase, result: Mapping[str, str]) -> Finding:
+    for at, spec in enumerate(phase.cases):
+        if result.get(f"{_prefix(phase, at)}.status") == "fail":
+            said = result.get(f"{_prefix(phase, at)}.error", "").replace("\\n", "\n")
+            return error(Kind.MISMATCH, f"{label(spec)}: wrong in {place}", detail=said)
+    return error(Kind.CRASH, f"{place} ended without reporting a pass")
+
+
+def _interruption(place: str, run: _Run, detail: str) -> Finding:
+    raised = _RAISED.findall(run.stderr_end)
+    lines = _SUBMISSION_FRAME.findall(run.stderr_end)
+    line = int(lines[-1]) if lines else None
+    cause = raised[-1] if raised else f"exit status {run.status}"
+    if cause.startswith("ModuleNotFoundError"):
+        return warning(Kind.UNSUPPORTED, f"{cause}, in {place}. Install it to run this", line)
+    # An evaluator that fails before its first report, and outside the file, cannot run here.
+    if "OutOfMemoryError" in cause or (raised and not lines and not run.result):
+        return warning(Kind.HARNESS_FAULT, f"{place} cannot run here: {cause}", detail=detail)
+    return error(Kind.EXCEPTION if raised else Kind.CRASH, f"{cause}, in {place}", line, detail)

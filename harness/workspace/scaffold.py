@@ -1,0 +1,67 @@
+"""Writing a new workspace: all of its files or none, and never over an existing one."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.problem import Problem
+from harness.workspace.config import CONFIG_FILE
+from harness.workspace.folder import find_workspace
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries the home problem here. In a checkout its files stand beside the package.
+_PACKAGED_HOME = _PACKAGE / "home"
+_HOME_PATTERNS = (CONFIG_FILE, "task.py", "reference.py", "probes.py", "submissions/*.py")
+
+
+def home_files() -> dict[str, bytes]:
+    """The workspace that ships with the harness, by relative name."""
+    root = _PACKAGED_HOME if _PACKAGED_HOME.is_dir() else _PACKAGE.parent
+    paths = (path for pattern in _HOME_PATTERNS for path in sorted(root.glob(pattern)))
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+
+
+def load_draft(files: Mapping[str, bytes], origin: str) -> Problem:
+    """Load the files as a workspace, away from the user's folder. An error names `origin`."""
+    with tempfile.TemporaryDirectory(prefix="harness-init-") as name:
+        folder = Path(name)
+        write_files(folder, files)
+        try:
+            return find_workspace(folder).problem
+        except HarnessError as invalid:
+            message = str(invalid).replace(str(folder / CONFIG_FILE), origin)
+            raise HarnessError(message) from invalid
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Create the files under `folder`. If any cannot be, take back those that were."""
+    _refuse_clashes(folder, files)
+    with contextlib.ExitStack() as undo:
+        # The configuration comes last: until it is there, the folder is not a workspace.
+        for name in sorted(files, key=lambda name: name == CONFIG_FILE):
+            path = folder / name
+            for parent in reversed(path.parents):
+                if not parent.is_dir():
+                    parent.mkdir()
+                    undo.callback(parent.rmdir)
+            with path.open("xb") as file:
+                undo.callback(path.unlink)
+                file.write(files[name])
+        undo.pop_all()
+
+
+def _refuse_clashes(folder: Path, files: Mapping[str, bytes]) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise HarnessError(f"{folder} is not a folder. Name a new or an empty one.")
+    if (folder / CONFIG_FILE).exists():
+        raise HarnessError(f"{folder} is a workspace already. Name a new or an empty folder.")
+    for path in (folder / name for name in files):
+        if os.path.lexists(path):
+            raise HarnessError(f"{path} exists already. Move it, or name a new folder.")
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise HarnessError(
+                f"{path.parent} is a link to somewhere outside {folder}. Name a new folder."
+            )

@@ -1,0 +1,97 @@
+"""Reading an official `task.yml`, and the competition file that makes a board of it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from harness.core.errors import HarnessError
+from harness.workspace.config import SUBMISSION_SOURCE, read_yaml
+from harness.workspace.draft import TaskBundle
+
+TASK_FILE = "task.yml"
+MAX_FILE_BYTES = 1_000_000
+# Official competition files stand two folders above their tasks; one more allows for nesting.
+_COMPETITION_DEPTH = 3
+
+
+class _File(BaseModel):
+    name: str
+    source: str
+
+
+class _Task(BaseModel):
+    """The keys that name other files. The rest are checked as part of the workspace."""
+
+    files: list[_File]
+    templates: dict[str, str] = {}
+    gpus: list[str] = []
+
+
+class _Entry(BaseModel):
+    directory: str
+    name: str
+    deadline: Any = None
+    gpus: list[str] = []
+
+
+class _Competition(BaseModel):
+    problems: list[_Entry]
+
+
+def read_task(path: Path, board: str | None = None) -> TaskBundle:
+    """The task at `path`, a file or its folder. Of several boards that use it, prefer `board`."""
+    path = path / TASK_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise HarnessError(f"there is no file {path}. Give a {TASK_FILE}, or its folder.")
+    document = {key: value for key, value in read_yaml(path).items() if value is not None}
+    if "problems" in document:
+        raise HarnessError(f"{path} lists a whole competition. Give one problem's {TASK_FILE}.")
+    try:
+        task = _Task.model_validate(document)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        place = " ".join(f"item {p + 1}" if isinstance(p, int) else f"`{p}`" for p in first["loc"])
+        raise HarnessError(f"{path}: {place}: {first['msg']}. Correct it.") from invalid
+    entries = sorted(_entries(path.absolute().parent.resolve()), key=lambda e: e.name != board)
+    entry = entries[0] if entries else None
+    return TaskBundle(
+        origin=str(path),
+        board=entry.name if entry else None,
+        gpus=tuple(entry.gpus if entry and entry.gpus else task.gpus),
+        deadline=(entry.deadline or None) if entry else None,
+        files={
+            file.name: file.source if file.source == SUBMISSION_SOURCE else _read(path, file.source)
+            for file in task.files
+        },
+        templates={language: _read(path, source) for language, source in task.templates.items()},
+        settings={key: value for key, value in document.items() if key not in _Task.model_fields},
+    )
+
+
+def _entries(folder: Path) -> Iterator[_Entry]:
+    for above in (folder, *folder.parents[:_COMPETITION_DEPTH]):
+        for path in sorted(above.glob("*.y*ml")):
+            try:
+                competition = _Competition.model_validate(read_yaml(path))
+            except (HarnessError, ValidationError, OSError):
+                continue  # some other YAML file
+            for entry in competition.problems:
+                if (above / entry.directory).resolve() == folder:
+                    yield entry
+
+
+def _read(task: Path, source: str) -> str:
+    path = task.parent / source
+    if not path.is_file():
+        raise HarnessError(
+            f"{task} names {source}, which is not there. Tasks share files with their "
+            "neighbours, so use the task where it stands in its repository."
+        )
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise HarnessError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as undecodable:
+        raise HarnessError(f"{path} is not UTF-8. Save it as UTF-8.") from undecodable
