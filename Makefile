@@ -38,10 +38,10 @@ list status report doctor: .venv/ready
 	@$(BIN)/harness $@ $(ARGS)
 
 test: .venv/ready-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 test-all: .venv/ready-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "" $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile -m "" $(ARGS)
 
 lint: .venv/ready-dev
 	$(BIN)/ruff check

@@ -3,10 +3,9 @@
 import os
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -15,14 +14,13 @@ from harness.core.jobs import Job, Outcome, Report, Task
 from harness.core.progress import Progress
 from harness.core.results import Environment, Where
 from harness.runner.executor import Comparison
-from harness.runner.process import Worker
+from harness.runner.process import run_job
 from harness.runner.rounds import run_rounds
 
 # NVIDIA, AMD, and either one under WSL.
 GPU_DEVICE_NODES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 # Workers that share a GPU each hold a case's tensors in its memory.
 GPU_WORKERS = 4
-MAX_SPARE_WORKERS = 4
 
 
 class LocalExecutor:
@@ -48,25 +46,11 @@ class LocalExecutor:
                 pool.shutdown(cancel_futures=True)
 
     def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:
-        # Importing torch takes longer than a round. Spare workers do it ahead, off the GPU.
-        spares: deque[Worker] = deque()
-
-        def run(job: Job) -> Outcome:
-            while len(spares) <= min(MAX_SPARE_WORKERS, _cores() // 2):
-                spares.append(Worker(Where.GPU, self._cache))
-            with closing(spares.popleft()) as worker:
-                return worker.run(job)
-
         with self._hold_gpu():
-            try:
-                return run_rounds(comparison, run, progress)
-            finally:
-                for spare in spares:
-                    spare.close()
+            return run_rounds(comparison, self._run, progress)
 
     def _run(self, job: Job, cancel: threading.Event | None = None) -> Outcome:
-        with closing(Worker(job.on, self._cache)) as worker:
-            return worker.run(job, cancel)
+        return run_job(job, self._cache, cancel)
 
     @cached_property
     def _description(self) -> Report:

@@ -5,25 +5,24 @@ import os
 import selectors
 import shutil
 import signal
-import subprocess
-import sys
+import socket
 import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import IO
 
 from pydantic import TypeAdapter
 
 from harness.core.findings import Finding, Kind, error, warning
 from harness.core.jobs import JOB_FILE, REPORT_FILE, Blame, Job, Outcome, Report, Stage
-from harness.core.results import Where
 from harness.runner.capture import MAX_PRINTED_BYTES, Capture
-from harness.runner.variables import worker_variables
+from harness.runner.nursery import start_worker
 
 # For the harness's own stages, such as importing torch or running the reference.
 OWN_STAGE_TIMEOUT_S = 600
 POLL_S = 0.05
+# For the end of the output, which a process that left the group could hold open for ever.
+LAST_WORDS_S = 5
 
 _JOB = TypeAdapter(Job)
 _REPORT = TypeAdapter(Report)
@@ -33,103 +32,90 @@ class Cancelled(Exception):
     """The job was stopped because nobody wants its outcome any more."""
 
 
-class Worker:
-    """Starts at once and imports torch, so it can be started ahead of its one job."""
+def run_job(job: Job, cache: Path, cancel: threading.Event | None = None) -> Outcome:
+    """Run a job in a new worker. Nothing that the worker started outlives this call."""
+    with contextlib.ExitStack() as cleanup:
+        folder = Path(tempfile.mkdtemp(prefix="harness-"))
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        (folder / JOB_FILE).write_bytes(_JOB.dump_json(job))
+        return _Worker(job, cache, folder, cleanup).outcome(cancel)
 
-    def __init__(self, on: Where, cache: Path) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="harness-"))
+
+class _Worker:
+    def __init__(self, job: Job, cache: Path, folder: Path, cleanup: contextlib.ExitStack) -> None:
+        self._job, self._report_path = job, folder / REPORT_FILE
         self._report, self._report_stamp = Report(), (0, 0)
-        # The worker ends its group when this pipe closes, however the harness went.
-        lifeline, self._lifeline = os.pipe()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "harness.worker.main", str(lifeline)],
-            cwd=self._folder,
-            env=worker_variables(os.environ, on, cache),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            pass_fds=[lifeline],
-            start_new_session=True,
-        )
-        os.close(lifeline)
+        self._stdout, self._stderr = Capture(), Capture()
+        self._ended = False
+        self._status: int | None = None
+        self._sources = cleanup.enter_context(selectors.DefaultSelector())
+        # A byte on the lifeline, or its closing, ends the worker. The exit status comes back on it.
+        self._lifeline, theirs = socket.socketpair()
+        self._sources.register(cleanup.enter_context(self._lifeline), selectors.EVENT_READ)
+        descriptors = [theirs.detach()]
+        for capture in (self._stdout, self._stderr):
+            reading, writing = os.pipe()
+            cleanup.callback(os.close, reading)
+            self._sources.register(reading, selectors.EVENT_READ, capture)
+            descriptors.append(writing)
+        start_worker(job.on, cache, folder, descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
-    def run(self, job: Job, cancel: threading.Event | None = None) -> Outcome:
-        stdout, stderr = Capture(), Capture()
-        process = self._process
-        assert process.stdin and process.stdout and process.stderr
-        (self._folder / JOB_FILE).write_bytes(_JOB.dump_json(job))
-        process.stdin.close()  # the signal to begin
-        with selectors.DefaultSelector() as pipes:
-            pipes.register(process.stdout, selectors.EVENT_READ, stdout)
-            pipes.register(process.stderr, selectors.EVENT_READ, stderr)
-            stopped = self._watch(job, pipes, (stdout, stderr), cancel)
-            self._kill()
-            deadline = time.monotonic() + 1
-            while pipes.get_map() and time.monotonic() < deadline:
-                _drain(pipes)
+    def outcome(self, cancel: threading.Event | None) -> Outcome:
+        stopped = self._watch(cancel)
+        with contextlib.suppress(OSError):
+            self._lifeline.send(b"x")
+        deadline = time.monotonic() + LAST_WORDS_S
+        while self._sources.get_map() and time.monotonic() < deadline:
+            self._collect()
+        self._report_stamp = (0, 0)  # two quick saves can share a stamp
         report = self._refresh()
         if not report.finished:
-            kind, what = stopped or (Kind.CRASH, _how_it_ended(process.returncode))
-            report.findings.append(_interruption(report.stage, kind, what, stderr.text))
-        return Outcome(report, stdout.text, stderr.text)
+            kind, what = stopped or (Kind.CRASH, _how_it_ended(self._status))
+            report.findings.append(_interruption(report.stage, kind, what, self._stderr.text))
+        return Outcome(report, self._stdout.text, self._stderr.text)
 
-    def close(self) -> None:
-        self._kill()
-        os.close(self._lifeline)
-        pipes: tuple[IO[bytes] | None, ...] = (
-            self._process.stdin,
-            self._process.stdout,
-            self._process.stderr,
-        )
-        for pipe in filter(None, pipes):
-            pipe.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _watch(
-        self,
-        job: Job,
-        pipes: selectors.BaseSelector,
-        captures: tuple[Capture, Capture],
-        cancel: threading.Event | None,
-    ) -> tuple[Kind, str] | None:
+    def _watch(self, cancel: threading.Event | None) -> tuple[Kind, str] | None:
         """Collect output until the worker ends. If it has to be stopped first, say why."""
         stage, since = self._report.stage, time.monotonic()
-        while self._process.poll() is None:
+        while not self._ended:
             if cancel and cancel.is_set():
                 raise Cancelled
-            _drain(pipes)
             if self._refresh().stage != stage:
                 stage, since = self._report.stage, time.monotonic()
-            limit_s = OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else job.timeout_s
+            limit_s = OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else self._job.timeout_s
             if time.monotonic() - since > limit_s:
                 return Kind.TIMEOUT, f"was stopped at its limit of {limit_s:g} s"
-            if sum(capture.size for capture in captures) > MAX_PRINTED_BYTES:
+            if self._stdout.size + self._stderr.size > MAX_PRINTED_BYTES:
                 return Kind.OUTPUT_FLOOD, f"printed over {MAX_PRINTED_BYTES // 10**6} MB"
+            self._collect()
         return None
 
+    def _collect(self) -> None:
+        for source, _ in self._sources.select(POLL_S):
+            chunk = b""
+            with contextlib.suppress(ConnectionError):
+                chunk = os.read(source.fd, 1 << 20)
+            if source.fileobj is self._lifeline:
+                self._ended, self._status = True, int(chunk) if chunk else None
+            elif chunk:
+                source.data.add(chunk)
+                continue
+            self._sources.unregister(source.fileobj)
+
     def _refresh(self) -> Report:
-        path = self._folder / REPORT_FILE
         with contextlib.suppress(FileNotFoundError):
-            status = path.stat()
+            status = self._report_path.stat()
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._report_stamp:
-                self._report, self._report_stamp = _REPORT.validate_json(path.read_bytes()), stamp
+                self._report = _REPORT.validate_json(self._report_path.read_bytes())
+                self._report_stamp = stamp
         return self._report
 
-    def _kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
 
-
-def _drain(pipes: selectors.BaseSelector) -> None:
-    for key, _ in pipes.select(POLL_S):
-        if chunk := os.read(key.fd, 1 << 20):
-            key.data.add(chunk)
-        else:
-            pipes.unregister(key.fileobj)
-
-
-def _how_it_ended(status: int) -> str:
+def _how_it_ended(status: int | None) -> str:
+    if status is None:
+        return "was lost"
     if status < 0:
         return f"died of signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"

@@ -10,12 +10,13 @@ from harness.core.jobs import REPORT_FILE, Blame, Report, Stage
 MAX_MESSAGE_CHARACTERS = 1_000
 MAX_DETAIL_CHARACTERS = 6_000
 
+_REPORT = TypeAdapter(Report)
+
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.report = Report()
         self._path = folder / REPORT_FILE
-        self._adapter = TypeAdapter(Report)
 
     def stage(self, text: str, blame: Blame = Blame.HARNESS) -> None:
         self.report.stage = Stage(text, blame, self.report.stage.number + 1)
@@ -33,7 +34,7 @@ class Journal:
 
     def _save(self) -> None:
         draft = self._path.with_suffix(".draft")
-        draft.write_bytes(self._adapter.dump_json(self.report))
+        draft.write_bytes(_REPORT.dump_json(self.report))
         draft.replace(self._path)
 
 

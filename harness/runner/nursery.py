@@ -1,0 +1,42 @@
+"""Starting workers as forks of one process that has already imported torch."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.core.results import Where
+from harness.runner.variables import worker_variables
+
+_Variables = frozenset[tuple[str, str]]
+
+_lock = threading.Lock()
+# Each lives as long as this process, which holds the other end of its socket.
+_parents: dict[_Variables, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+
+
+def start_worker(on: Where, cache: Path, folder: Path, descriptors: Sequence[int]) -> None:
+    """Have a worker run the job in `folder`, given its lifeline, stdout and stderr."""
+    variables = frozenset(worker_variables(os.environ, on, cache).items())
+    with _lock:
+        if variables not in _parents or _parents[variables][0].poll() is not None:
+            _parents[variables] = _start_parent(dict(variables))
+        socket.send_fds(_parents[variables][1], [os.fsencode(folder)], descriptors)
+
+
+def _start_parent(variables: dict[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "harness.worker.main", str(theirs.fileno())],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    return process, ours
