@@ -7,11 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.core.errors import HarnessError
+from harness.core.findings import Verdict, verdict_of
 from harness.core.problem import Problem
 from harness.core.results import EMULATED_GPU
+from harness.core.variant import Variant
+from harness.popcorn.preflight import source_findings
 from harness.workspace.draft import TaskBundle, draft_files
 from harness.workspace.scaffold import home_files, load_draft, write_files
-from harness.workspace.starter import Starter, make_starter, reference_has
+from harness.workspace.starter import Basis, Starter, make_starter, reference_has
 from harness.workspace.task_file import read_task
 
 _INTERFACE = ("generate_input", "check_implementation")
@@ -58,6 +61,8 @@ def init_from(
     problem = load_draft(files, task.origin)
     _refuse_other_interface(problem, task.origin)
     starter = make_starter(problem, task.templates)
+    if starter.basis is Basis.TEMPLATE and _would_be_rejected(starter, problem):
+        starter = make_starter(problem, {})
     files[starter.name] = starter.text.encode()
     write_files(folder, files)
     notes = (*notes, *gpu_notes, *_limits(problem))
@@ -85,8 +90,14 @@ def _refuse_other_interface(problem: Problem, origin: str) -> None:
     if missing := [name for name in _INTERFACE if not reference_has(problem, name)]:
         raise HarnessError(
             f"{origin} has an interface of its own: its reference.py has no "
-            f"{' and no '.join(missing)}. The harness cannot check such a task; use the popcorn CLI."
+            f"{' and no '.join(missing)}. The harness cannot check it; use the popcorn CLI."
         )
+
+
+def _would_be_rejected(starter: Starter, problem: Problem) -> bool:
+    """Some official templates are older than the server's rules."""
+    variant = Variant(Path(starter.name), starter.text.encode())
+    return verdict_of(source_findings(variant, problem)) is Verdict.FAIL
 
 
 def _limits(problem: Problem) -> Iterator[str]:
