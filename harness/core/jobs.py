@@ -145,6 +145,8 @@ class Report:
     launches: list[KernelLaunch] = field(default_factory=list)
     # In the order of the job's candidates and their cases.
     swept: list[Swept] = field(default_factory=list)
+    # Whether the first candidate was reached, so that a crash can be laid at one's door.
+    sweeping: bool = False
     floor_ns: float | None = None
     cold_start_s: float = 0.0
 

@@ -38,6 +38,7 @@ def sweep(bench: Bench) -> None:
     work = [(candidate.source, spec) for candidate in job.candidates for spec in candidate.cases]
     uses = Counter(source for source, _ in work)
     kernels: dict[str, Callable[[Any], Any]] = {}
+    report.sweeping = True
     for source, spec in work:
         started = time.monotonic()
         try:

@@ -1,0 +1,50 @@
+"""The time that the whole command may take."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from harness.core.errors import NoVerdict
+
+# For starting Python, stopping the workers and printing.
+MARGIN_S = 1.5
+
+
+class OutOfTime(BaseException):
+    """Raised wherever the command happens to be when its budget ends, as Ctrl-C would be."""
+
+
+class Budget:
+    def __init__(self, total_s: float, clock: Callable[[], float] = time.time) -> None:
+        self.total_s = total_s
+        self.now = clock
+        self._started = clock()
+        self.ends_at = self._started + total_s - MARGIN_S
+
+    @property
+    def spent_s(self) -> float:
+        return self.now() - self._started
+
+    @property
+    def left_s(self) -> float:
+        return self.ends_at - self.now()
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """The steps plan to end in time. This stops one that does not."""
+
+        def interrupt(*_: object) -> None:
+            raise OutOfTime
+
+        previous = signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, max(self.left_s, 0.001))
+        try:
+            yield
+        except OutOfTime:
+            raise NoVerdict(
+                f"the budget of {self.total_s:g} s ran out before the search began. Raise --budget."
+            ) from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, previous)

@@ -1,0 +1,153 @@
+"""Running trials: packing them into candidate files, and those into as few processes as will do."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from harness.commands.context import Context
+from harness.commands.target import make_job
+from harness.commands.tune.budget import Budget
+from harness.commands.tune.trials import Fate, Search, Trial
+from harness.core.errors import NoVerdict, Refused
+from harness.core.findings import Finding, Kind, Severity
+from harness.core.jobs import Candidate, Job, Outcome, Swept, Task
+from harness.core.results import Environment
+from harness.core.tiles import Tile
+
+# A tile, with the position of its shape.
+Entry: TypeAlias = tuple[int, Tile]
+# The entries that share one candidate file: at most one for each shape.
+Batch: TypeAlias = tuple[Entry, ...]
+
+SAMPLES = 10
+# A call that takes this many times the usual compilation counts as hung.
+PATIENCE = 4
+SHORTEST_PATIENCE_S = 8
+# Until it is known what is usual.
+FIRST_PATIENCE_S = 20
+FIRST_PATIENCE_SHARE = 1 / 8
+
+_FATES = {
+    Kind.EXCEPTION: Fate.RAISES,
+    Kind.OTHER_GPU: Fate.RAISES,
+    Kind.TIMEOUT: Fate.HANGS,
+    Kind.CRASH: Fate.CRASHES,
+}
+
+
+def pack(tiles: Sequence[Sequence[Tile]]) -> list[Batch]:
+    """From a list of tiles for each shape: the first of each together, then the second."""
+    return [
+        tuple((at, tile) for at, tile in enumerate(column) if tile is not None)
+        for column in itertools.zip_longest(*tiles)
+    ]
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    context: Context
+    search: Search
+    environment: Environment
+    budget: Budget
+    workers: int
+
+    def screen(self, batches: Sequence[Batch], stop_at: float) -> None:
+        """Compile and check side by side, and record each trial. Later ones may be left untried."""
+        # Workers start on different shapes, so that none is always the one that time runs out on.
+        turned = [b[at % len(b) :] + b[: at % len(b)] for at, b in enumerate(batches)]
+        self.show("compiling")
+        for (at, tile), swept in self._run(turned, self.workers, 0, stop_at):
+            fate, reason = _fate(swept)
+            self.search.record([Trial(at, tile, fate, reason, swept.spent_s, swept.counts)])
+            self.show("compiling")
+
+    def time(self, batches: Sequence[Batch], stop_at: float) -> Iterator[tuple[Entry, float]]:
+        """Time in order, in one process that has the GPU to itself, and record each result."""
+        for (at, tile), swept in self._run(batches, 1, SAMPLES, stop_at):
+            trial = self.search.shapes[at].trials[tile]
+            if swept.time_ns is None:
+                fate, reason = _fate(swept)
+                self.search.record([replace(trial, fate=fate, reason=reason)])
+            else:
+                self.search.record([replace(trial, times_ns=(*trial.times_ns, swept.time_ns))])
+                yield (at, tile), swept.time_ns
+
+    def show(self, doing: str) -> None:
+        shapes, budget = self.search.shapes, self.budget
+        tried, sound = len(self.search.trials), sum(len(shape.sound) for shape in shapes)
+        text = f"{doing}; {tried} tiles tried, {sound} sound"
+        if all(leaders := [shape.fastest[:1] for shape in shapes]):
+            best_ns = statistics.geometric_mean(first.time_ns or 0 for (first,) in leaders)
+            text += f", best {best_ns / 1e3:.2f} us"
+        self.context.progress.step(text, int(budget.spent_s), int(budget.total_s))
+
+    def _run(
+        self, batches: Sequence[Batch], workers: int, samples: int, stop_at: float
+    ) -> Iterator[tuple[Entry, Swept]]:
+        """Each entry's result. What a lost process had not reached goes to a new one."""
+        while batches:
+            shares = [batches[at::workers] for at in range(min(workers, len(batches)))]
+            jobs = [self._job(share, samples, stop_at) for share in shares]
+            batches, idle = [], []
+            for at, outcome in self.context.executor.run_all(jobs):
+                results = _results(outcome, sum(map(len, shares[at])))
+                idle += [] if results else [outcome]
+                for batch in shares[at]:
+                    done, results = results[: len(batch)], results[len(batch) :]
+                    if batch[1:] and any(swept.at_import for swept in done):
+                        batches += [(entry,) for entry in batch]  # to see which row is at fault
+                        continue
+                    yield from zip(batch, done, strict=False)
+                    batches += [batch[len(done) :]] if batch[len(done) :] else []
+            if len(idle) == len(jobs):
+                raise self._stuck(idle[0].report.findings[-1])
+            if self.budget.now() >= stop_at:
+                return
+
+    def _job(self, batches: Sequence[Batch], samples: int, stop_at: float) -> Job:
+        search = self.search
+        candidates = tuple(
+            Candidate(
+                search.source_with(batch).decode(), tuple(search.shapes[at].spec for at, _ in batch)
+            )
+            for batch in batches
+        )
+        job = make_job(self.context, search.variant, self.environment, Task.SWEEP, ())
+        limit_s = min(job.timeout_s, round(self._patience_s()))
+        return replace(
+            job, candidates=candidates, samples=samples, stop_at=stop_at, timeout_s=limit_s
+        )
+
+    def _patience_s(self) -> float:
+        """For each import or call. It follows the slowest shape, and ignores one-off delays."""
+        spent = [[trial.spent_s for trial in shape.sound] for shape in self.search.shapes]
+        usual_s = max((statistics.median_high(each) for each in spent if each), default=0)
+        first_s = max(FIRST_PATIENCE_S, self.budget.total_s * FIRST_PATIENCE_SHARE)
+        return max(SHORTEST_PATIENCE_S if all(spent) else first_s, PATIENCE * usual_s)
+
+    def _stuck(self, finding: Finding) -> Exception:
+        problem = Refused if finding.severity is Severity.ERROR else NoVerdict
+        name = self.search.variant.name
+        slow = finding.kind is Kind.TIMEOUT
+        fix = "A larger --budget allows longer" if slow else f"`harness check {name}` says more"
+        return problem(f"cannot tune {name}: {finding.message}. {fix}.")
+
+
+def _results(outcome: Outcome, expected: int) -> list[Swept]:
+    """A job's results, with the one that its process died or hung on."""
+    report = outcome.report
+    if report.finished or len(report.swept) == expected or not report.sweeping:
+        return report.swept
+    at_import = report.stage.text.startswith("importing")
+    return [*report.swept, Swept(report.findings[-1], at_import)]
+
+
+def _fate(swept: Swept) -> tuple[Fate, str]:
+    if finding := swept.finding:
+        other = Fate.WRONG if finding.severity is Severity.ERROR else Fate.UNCHECKED
+        return _FATES.get(finding.kind, other), finding.message
+    if swept.spills:
+        return Fate.SPILLS, f"spills {swept.spills} registers"
+    return Fate.SOUND, ""
