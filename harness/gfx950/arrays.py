@@ -38,6 +38,13 @@ def choose(mask: Array, yes: Array, no: Array) -> Array:
     return chosen
 
 
+def collapse(value: Array) -> Array:
+    """The value with one row for all groups, if theirs are equal. What follows is then cheap."""
+    if len(value) > 1 and (first := value[0].tobytes()) == value[-1].tobytes():
+        return value[:1] if value.tobytes() == first * len(value) else value
+    return value
+
+
 def all_lanes(value: Array) -> Array:
     """The value with its lane axis spelt out."""
     return value if value.shape[2] == WAVE_SIZE else np.repeat(value, WAVE_SIZE, axis=2)

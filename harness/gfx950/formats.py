@@ -28,10 +28,7 @@ class Format:
         """Round float32 to the nearest code, ties to even. Formats without NaN always saturate."""
         bits = value.view(U32)
         # Rounding to odd keeps all that matters for a later rounding to fewer bits.
-        return self.encode_bf16((bits | (bits & 0xFFFF) + 0xFFFF) >> 16, saturate)
-
-    def encode_bf16(self, bits: Array, saturate: bool) -> Array:
-        return self._codes[saturate].take(bits)
+        return self._codes[saturate].take((bits | (bits & 0xFFFF) + 0xFFFF) >> 16)
 
     @cached_property
     def _ladder(self) -> Array:
@@ -40,7 +37,7 @@ class Format:
         exponent, mantissa = np.divmod(code, 2**self.mantissa_bits)
         bias = 2 ** (self.exponent_bits - 1) - 1
         fraction = mantissa / 2**self.mantissa_bits + (exponent > 0)
-        return np.ldexp(fraction, np.maximum(exponent, 1) - bias)
+        return np.asarray(np.ldexp(fraction, np.maximum(exponent, 1) - bias))
 
     @cached_property
     def _codes(self) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from harness.gfx950.arrays import (
     U8,
     Array,
     Update,
+    collapse,
     gather,
     items_at,
     scatter,
@@ -41,7 +42,7 @@ class Lds:
     def load(self, address: Array, size: int, lanes: Array | None) -> Array:
         offset = self._confine(address, size, lanes, self._zeros)
         self._check_written(offset, size)
-        return self._gather(self._data, offset, size)
+        return collapse(self._gather(self._data, offset, size))
 
     def store(self, address: Array, items: Array, lanes: Array | None) -> None:
         offset = self._confine(address, items.itemsize, lanes, self._dump)

@@ -3,10 +3,12 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from harness.core.errors import Unsupported
 from harness.gfx950 import abi, lds
 from harness.gfx950.abi import Dispatch, Extent
 from harness.gfx950.kernel import Kernel
@@ -46,6 +48,7 @@ class Machine:
         counts workgroups and `block` threads. `memory` is what the kernel may touch: Regions, or
         torch tensors, each of which stands for its whole storage.
         """
+        _keep_freed_memory()
         started = time.perf_counter()
         dispatch = Dispatch(kernel, _extent(grid), _extent(block), dynamic_lds)
         _validate(dispatch)
@@ -55,16 +58,17 @@ class Machine:
         global_memory = Memory(regions, trace.report)
         try:
             with np.errstate(all="ignore"):
-                for groups in _batches(dispatch):
-                    shared = lds.Lds(len(groups), dispatch.lds_bytes, trace.report)
-                    shape = len(groups), dispatch.waves_per_group
-                    waves = Waves(*shape, dispatch.scratch_bytes, global_memory, shared, trace)
-                    abi.initialise(waves, dispatch, segment, groups)
-                    Scheduler(waves).run()
+                _run(dispatch, segment, global_memory, trace)
         except KernelFault as fault:
             line = trace.line
             place = f" ({line.file}:{line.number})" if line.number else ""
             raise type(fault)(f"kernel {kernel.name}{place} {fault}") from None
+        except Unsupported:
+            raise
+        except Exception as error:
+            # A fault of ours must not pass for one of the kernel's.
+            cause = f"{type(error).__name__}: {error}"
+            raise Unsupported(f"the emulator broke on `{trace.line.text}` ({cause})") from error
         finally:
             self.launches.append(_record(dispatch, trace, global_memory, segment))
             self.busy_s += time.perf_counter() - started
@@ -76,6 +80,16 @@ def region_of(memory: Any, name: str = "a tensor") -> Region:
         return memory
     storage = memory.untyped_storage()
     return Region(storage.data_ptr(), storage.nbytes(), name)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Spare a page fault for each 4 KiB of every temporary array.
+
+    glibc hands freed memory back to the system only in blocks larger than the largest it has seen
+    freed, up to 32 MiB. The block is never touched, so it costs nothing.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _extent(sizes: Sequence[int]) -> Extent:
@@ -93,6 +107,22 @@ def _validate(dispatch: Dispatch) -> None:
     if dispatch.lds_bytes > lds.CAPACITY:
         asked = f"{dispatch.lds_bytes} bytes of LDS"
         raise KernelFault(f"kernel {kernel.name} asks for {asked}; there are {lds.CAPACITY}")
+
+
+def _run(dispatch: Dispatch, segment: Region, memory: Memory, trace: Trace) -> None:
+    """One batch after another, unless a batch polls memory: it may be waiting for a later one."""
+    polling: list[Scheduler] = []
+    for groups in _batches(dispatch):
+        shared = lds.Lds(len(groups), dispatch.lds_bytes, trace.report)
+        shape = len(groups), dispatch.waves_per_group
+        waves = Waves(*shape, dispatch.scratch_bytes, memory, shared, trace)
+        abi.initialise(waves, dispatch, segment, groups)
+        if not (batch := Scheduler(waves)).run():
+            polling.append(batch)
+        while len(polling) * _BATCH_WAVES > COMPUTE_UNITS * SIMDS_PER_UNIT * WAVES_PER_SIMD:
+            polling = [batch for batch in polling if not batch.run()]
+    while polling:
+        polling = [batch for batch in polling if not batch.run()]
 
 
 def _batches(dispatch: Dispatch) -> Iterable[range]:

@@ -34,7 +34,7 @@ class Region:
         return self.address + self.size
 
     def view(self) -> Array:
-        return np.frombuffer(_BYTES.from_address(self.address), U8, self.size)
+        return np.frombuffer(memoryview(_BYTES.from_address(self.address)), U8, self.size)
 
 
 class Memory:

@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.gfx950.arrays import TRUE, Array
 from harness.gfx950.isa.decode import decode
+from harness.gfx950.isa.indexing import run_indexed
 from harness.gfx950.isa.table import Flow, Step
 from harness.gfx950.launch import HazardKind, KernelFault
 from harness.gfx950.waits import Pending
@@ -28,7 +29,7 @@ class Cohort:
 
     @property
     def groups(self) -> Array:
-        return TRUE if self.mask is None else self.mask.any(axis=1, keepdims=True)
+        return TRUE if self.mask is None else np.asarray(self.mask.any(axis=1, keepdims=True))
 
 
 class Scheduler:
@@ -38,8 +39,11 @@ class Scheduler:
         self._ready = [Cohort(waves, self._kernel.entry)]
         self._at_barrier: list[Cohort] = []
         self._spinning: list[Cohort] = []
+        self._polls = 0
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """True when all waves have ended. False to let other batches run; then call it again."""
+        self._polls = 0
         while self._ready or self._wake():
             cohort = min(self._ready, key=lambda other: other.index)
             self._ready.remove(cohort)
@@ -51,6 +55,10 @@ class Scheduler:
                 mask = cohort.mask | other.mask
                 cohort.mask = None if mask.all() else mask
             self._advance(cohort)
+            if self._polls > _PATIENCE:
+                cohort.waves.operand_cache.clear()
+                return False
+        return True
 
     def _wake(self) -> bool:
         """Open the barrier of every group whose waves are all there, and resume the spinners."""
@@ -83,10 +91,17 @@ class Scheduler:
                 queue = pending.awaited(step.uses)
                 message = f"uses a register before s_waitcnt {queue.value} has waited for its load"
                 trace.report(HazardKind.MISSING_WAIT, message)
+            if step.lds_used and pending.fills_lds and step.lds_used(waves) & pending.registers:
+                message = "reads LDS before s_waitcnt vmcnt has waited for the load that fills it"
+                trace.report(HazardKind.MISSING_WAIT, message)
             if step.flow is Flow.NEXT:
-                step.run(waves)
+                if waves.indexed and trace.line.text.startswith("v_"):
+                    run_indexed(waves, trace.line.text, shared)
+                    continue
+                filled = step.run(waves)
                 if step.queue:
-                    pending = pending.issue(step.queue, step.loads)
+                    pending = pending.issue(step.queue, step.loads | (filled or 0))
+                    self._polls += step.polls
             elif step.flow is Flow.WAIT:
                 pending = pending.wait(*step.counts)
             elif step.flow is Flow.END:
@@ -102,7 +117,7 @@ class Scheduler:
                     self._ready += paths
                     return
                 loops += paths[0].index < index
-                if others and loops > _PATIENCE:
+                if loops and (self._polls > _PATIENCE or (others and loops > _PATIENCE)):
                     self._spinning += paths
                     return
                 index = paths[0].index

@@ -15,6 +15,7 @@ from harness.gfx950.arrays import (
     ZERO,
     Array,
     choose,
+    collapse,
     uniform,
 )
 from harness.gfx950.lds import Lds
@@ -44,6 +45,7 @@ class Waves:
         self.registers = [_LEFTOVER] * REGISTERS
         self.registers[EXEC : SCC + 1] = _ONES, _ONES, ZERO
         self.mode = 0
+        self.indexed: tuple[int, ...] = ()  # The operands to which register indexing applies.
         self.memory, self.lds, self.trace = memory, lds, trace
         self.scratch_bytes = scratch_bytes  # For each lane.
         self.scratch = np.full(groups * count * WAVE_SIZE * scratch_bytes, POISON, U8)
@@ -73,7 +75,7 @@ class Waves:
         return part
 
     def write_scalar(self, register: int, value: Array) -> None:
-        self.write_unmasked(register, value)
+        self.write_unmasked(register, collapse(value))
         if register in (EXEC, EXEC + 1):
             self._follow_exec()
 
@@ -108,7 +110,9 @@ class Waves:
             low, high = words.reshape(*mask.shape[:2], 2, 1).transpose(2, 0, 1, 3)  # half first
         self._unpacked[register] = low, high, mask
         self.write_unmasked(register, low)
-        self.write_scalar(register + 1, high)
+        self.write_unmasked(register + 1, high)
+        if register == EXEC:
+            self._follow_exec()
 
     def count(self, lanes: Array | None) -> int:
         total = self.shape[0] * self.shape[1] * WAVE_SIZE

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import torch.utils._device as default_device
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
 from harness.gfx950.facade.patches import Patches
@@ -79,17 +80,31 @@ class _Placement(TorchFunctionMode):
         if gpu or pin:
             kwargs = {**kwargs, "device": _HOST}
             kwargs.pop("pin_memory", None)
+        if func in _ONE_DEVICE:
+            _refuse_two_devices(_tensors(args))
+        elif func is _Base.__getitem__ and _storage(args[0]) in _on_host:
+            _refuse_two_devices(_tensors(args))  # Only a host index may be used anywhere.
         result = func(*args, **kwargs)
         for tensor in _tensors((result,)):
             storage = _storage(tensor)
             if storage is None or storage in _on_device or storage in _on_host:
                 continue
             if gpu is None:
-                gpu = any(map(is_on_device, _tensors((*args, *kwargs.values()))))
+                sources = list(_tensors((*args, *kwargs.values())))
+                # An operator that is given no tensor chooses its device out of our sight.
+                unseen = not sources and isinstance(func, (OpOverload, OpOverloadPacket))
+                gpu = unseen or any(map(is_on_device, sources))
             (_on_device if gpu else _on_host).add(storage)
             if pin:
                 _pinned.add(storage)
         return result
+
+
+def _refuse_two_devices(tensors: Iterator[torch.Tensor]) -> None:
+    storages = [_storage(tensor) for tensor in tensors if tensor.dim() and tensor.numel()]
+    if any(s in _on_host for s in storages) and any(s in _on_device for s in storages):
+        found = "but found at least two devices, cuda:0 and cpu!"
+        raise RuntimeError(f"Expected all tensors to be on the same device, {found}")
 
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
@@ -167,6 +182,18 @@ def _plain(func: _Function, *args: Any, **kwargs: Any) -> Any:
 def _getter(name: str) -> Any:
     return getattr(_Base, name).__get__
 
+
+# The common operations that refuse a mixture of devices. Any other is let through.
+_ONE_DEVICE = {
+    getattr(owner, form.format(name), None)
+    for owner in (torch, _Base)
+    for form in ("{}", "{}_", "__{}__")
+    for name in (
+        *("add", "sub", "mul", "div", "and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge"),
+        *("maximum", "minimum", "where", "matmul", "mm", "bmm", "cat", "stack", "equal"),
+        *("gather", "index_select", "bucketize", "searchsorted"),
+    )
+}
 
 _SPECIAL: dict[Any, _Function] = {
     _getter("device"): lambda func, tensor: DEVICE if is_on_device(tensor) else func(tensor),

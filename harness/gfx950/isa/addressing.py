@@ -19,7 +19,7 @@ from harness.gfx950.arrays import (
     to_items,
     to_words,
 )
-from harness.gfx950.isa.operands import Reader, reader, registers
+from harness.gfx950.isa.operands import Reader, reader, registers, vector_registers
 from harness.gfx950.isa.transfer import Atomic
 from harness.gfx950.launch import HazardKind, MemoryFault
 from harness.gfx950.syntax import PRIVATE_APERTURE, SHARED_APERTURE, Instruction, Operand
@@ -168,12 +168,15 @@ def every_lane(waves: Waves, lanes: Array | None) -> Array:
 
 
 def buffer(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Locator:
-    """base + scalar offset + lane offset. The range check leaves the scalar offset out."""
+    """base + scalar offset + lane offset + index * stride. The scalar offset escapes the check."""
     vector, descriptor, scalar = operands
-    if (vector.text == "off") == bool(parsed.take("offen")):
-        parsed.refuse("indexed buffer addressing")
+    indexed, has_offset = bool(parsed.take("idxen")), bool(parsed.take("offen"))
+    count = indexed + has_offset
+    if not count and vector.text != "off":
+        parsed.refuse(f"operand {vector.text}")
+    lane = vector_registers(parsed, vector, count) if count else slice(0)
     first = registers(parsed, descriptor, 4)
-    read_vector, read_scalar = _optional(parsed, vector), reader(parsed, scalar, "u32")
+    read_scalar = reader(parsed, scalar, "u32")
 
     def locate(waves: Waves, size: int) -> Place:
         low, high, records, flags = waves.registers[first : first + 4]
@@ -181,8 +184,12 @@ def buffer(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Loc
         if unusual.any() and every_lane(waves, both(waves.lanes, unusual != 0)).any():
             parsed.refuse("swizzled buffer")
         base = join(low, high & 0xFFFF).view(I64)
-        within = (read_vector(waves) + U32(offset)).astype(I64)
+        within = ((waves.registers[lane][-1] if has_offset else ZERO) + U32(offset)).astype(I64)
         whole = Global(waves, base + read_scalar(waves) + within, waves.lanes, int(base.flat[0]))
+        if indexed:
+            index, stride = waves.registers[lane][0], (high >> 16 & 0x3FFF).astype(I64)
+            whole.address = whole.address + index * stride
+            return Clipped(whole, np.where(stride, size * (index < records), records - within))
         if int(within.max()) + size <= int(records.min()):
             return whole
         return Clipped(whole, records - within)

@@ -12,17 +12,25 @@ def width(value: Array) -> int:
 
 
 def shift_left(value: Array, count: Array) -> Array:
-    """Only the low bits of a count matter: 4, 5 or 6 of them, by the width of the value."""
-    return np.left_shift(value, (count & width(value) - 1).astype(value.dtype, copy=False))
+    return value << _shift_count(value, count)
 
 
 def shift_right(value: Array, count: Array) -> Array:
     """Arithmetic for a signed type, logical for an unsigned one."""
-    return np.right_shift(value, (count & width(value) - 1).astype(value.dtype, copy=False))
+    return value >> _shift_count(value, count)
+
+
+def _shift_count(value: Array, count: Array) -> Array | int:
+    """Only the low bits of a count matter: 4, 5 or 6 of them, by the width of the value."""
+    if count.size == 1:
+        return int(count.item()) % width(value)
+    return (count & width(value) - 1).astype(value.dtype, copy=False)
 
 
 def extract(value: Array, first: Array, size: Array) -> Array:
     """A bit field, sign-extended if the type is signed."""
+    if size.size == 1 and value.dtype.kind == "u":
+        return shift_right(value, first) & (1 << min(int(size.item()), width(value))) - 1
     spare = (width(value) - np.minimum(size, width(value))).astype(value.dtype)
     field: Array = shift_right(value, first) << spare >> spare
     return field
@@ -66,4 +74,5 @@ def leading_sign_bits(value: Array) -> Array:
 def trailing_zeros(value: Array) -> Array:
     """-1 for zero."""
     lowest = value & ~value + 1
-    return np.frexp(lowest.astype(F64))[1] - 1
+    exponent: Array = np.frexp(lowest.astype(F64))[1]
+    return exponent - 1

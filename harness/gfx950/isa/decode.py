@@ -8,6 +8,7 @@ from harness.gfx950.isa import (  # noqa: F401  (each module fills in its part o
     convert,
     floating,
     global_memory,
+    indexing,
     integer,
     lanes,
     local_memory,
@@ -15,19 +16,11 @@ from harness.gfx950.isa import (  # noqa: F401  (each module fills in its part o
     packed,
     scalar,
 )
-from harness.gfx950.isa.table import TABLE, Step, register_set
+from harness.gfx950.isa.table import Step, build
 from harness.gfx950.syntax import Instruction
 
 
 @lru_cache(maxsize=1 << 16)
 def decode(text: str) -> Step:
     """Raises Unsupported unless the opcode, every operand and every modifier is understood."""
-    parsed = Instruction(text)
-    builder = TABLE.get(parsed.opcode) or parsed.refuse(f"instruction {parsed.opcode}")
-    built = builder(parsed)
-    for modifier in parsed.modifiers:
-        parsed.refuse(f"modifier {modifier}")
-    step = built if isinstance(built, Step) else Step(built)
-    if step.uses < 0:
-        step.uses = register_set(parsed.operands)
-    return step
+    return build(Instruction(text))

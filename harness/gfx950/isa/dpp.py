@@ -39,10 +39,10 @@ class Pattern:
 
     def apply(self, read: Reader, write: Writer, target: Operand) -> tuple[Reader, Writer]:
         register = target.register or 0
-        exists = (self.source != _NONE).reshape(1, 1, -1)
+        exists: Array = (self.source != _NONE).reshape(1, 1, -1)
 
         def present(waves: Waves) -> Array:
-            return exists & permute(waves.read_mask(EXEC), self.source)
+            return permute(waves.read_mask(EXEC), self.source) & exists
 
         def read_other_lane(waves: Waves) -> Array:
             value = permute(read(waves), self.source)

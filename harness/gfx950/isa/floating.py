@@ -13,10 +13,8 @@ from harness.gfx950.isa.alu import Function, define, flush
 
 
 def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
-    result: Array
     if a.dtype != F64:
-        result = (a.astype(F64) * b + c).astype(a.dtype)
-        return result
+        return np.asarray(a.astype(F64) * b + c, a.dtype)
     # The rounding errors of the product (Dekker) and of the sum (Knuth) are added back.
     product = a * b
     (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
@@ -24,7 +22,7 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     total = product + c
     part = total - product
     result = total + (product - (total - part) + (c - part) + error)
-    return np.where(np.isfinite(result) & (result != total), result, total)
+    return np.asarray(np.where(np.isfinite(result) & (result != total), result, total))
 
 
 def minimum(a: Array, b: Array) -> Array:

@@ -11,7 +11,7 @@ from harness.gfx950.isa.operands import reader, registers, vector_registers, wri
 from harness.gfx950.isa.table import Step, access, instruction
 from harness.gfx950.isa.transfer import ATOMICS, Atomic, Width
 from harness.gfx950.syntax import M0, Instruction, Operand
-from harness.gfx950.waits import Queue
+from harness.gfx950.waits import Queue, footprint
 from harness.gfx950.waves import Waves
 
 _CACHE_HINTS = ("sc0", "sc1", "nt", "glc", "slc")
@@ -38,12 +38,13 @@ def _load(family: Family, width: Width, parsed: Instruction) -> Step:
     if family.name == "buffer" and parsed.take("lds"):
         return _load_to_lds(family, width, parsed)
     result, *address = parsed.expect(1 + family.address_operands)
+    polls = "sc1" in parsed.modifiers
     locate, target = family.locator(parsed, address), vector_registers(parsed, result, width.words)
 
     def run(waves: Waves) -> None:
         width.fill(waves, target, locate(waves, width.size).load(width.size))
 
-    return access(run, Queue.VECTOR, address, [result])
+    return access(run, Queue.VECTOR, address, [result], polls=polls)
 
 
 def _load_to_lds(family: Family, width: Width, parsed: Instruction) -> Step:
@@ -57,11 +58,13 @@ def _load_to_lds(family: Family, width: Width, parsed: Instruction) -> Step:
     address = parsed.expect(family.address_operands)
     locate = family.locator(parsed, address)
 
-    def run(waves: Waves) -> None:
+    def run(waves: Waves) -> int:
         items = locate(waves, width.size).load(width.size)
         if width.size < 4:
             items = to_items(to_words(items), 4)
-        waves.lds.store((waves.registers[M0] & 0x3FFFF) + slots, items, waves.lanes)
+        target = (waves.registers[M0] & 0x3FFFF) + slots
+        waves.lds.store(target, items, waves.lanes)
+        return footprint(target, width.size, waves.lanes)
 
     return access(run, Queue.VECTOR, address)
 
@@ -93,7 +96,7 @@ def _atomic(family: Family, atomic: Atomic, parsed: Instruction) -> Step:
             write_words(waves, target, old)
 
     loaded = [Operand("", target.start, words)] if returns else []
-    return access(run, Queue.VECTOR, operands[extra:], loaded)
+    return access(run, Queue.VECTOR, operands[extra:], loaded, polls=returns)
 
 
 def _scalar_load(words: int, parsed: Instruction) -> Step:
@@ -101,7 +104,7 @@ def _scalar_load(words: int, parsed: Instruction) -> Step:
     first, constant = registers(parsed, result, words), parsed.take("offset", 0)
     read_base = reader(parsed, base, "i64")
     read_offset = reader(parsed, offset, "i32" if offset.register is None else "u32")
-    parsed.take("glc")
+    polls = bool(parsed.take("glc"))
 
     def run(waves: Waves) -> None:
         address = read_base(waves) + read_offset(waves) + constant & ~3
@@ -109,7 +112,7 @@ def _scalar_load(words: int, parsed: Instruction) -> Step:
         for register, word in enumerate(to_words(items), first):
             waves.write_scalar(register, word)
 
-    return access(run, Queue.SCALAR, [base, offset], [result])
+    return access(run, Queue.SCALAR, [base, offset], [result], polls=polls)
 
 
 @instruction("buffer_wbl2 buffer_inv")

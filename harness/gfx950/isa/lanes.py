@@ -18,18 +18,19 @@ def _from_lanes(value: Array, source: Array) -> Array:
     """For each entry of `source`, what that lane of the same wave holds."""
     if value.shape[2] == 1:
         return value
-    if source.shape[:2] == (1, 1):
-        return value.take(source[0, 0] & 63, axis=2)
-    return np.take_along_axis(value, source & 63, axis=2)
+    index: Array = (source & 63) + WAVE_SIZE * np.arange(value.shape[1]).reshape(-1, 1)
+    if len(source) == 1:
+        return value.reshape(len(value), -1).take(index[0], axis=1)
+    return value.take(index + value[0].size * np.arange(len(value)).reshape(-1, 1, 1))
 
 
 def _swap_rows(size: int, first: Array, second: Array) -> tuple[Array, Array]:
     """The odd rows of `first` change places with the even rows of `second`."""
     first, second = np.broadcast_arrays(all_lanes(first), all_lanes(second))
-    rows = (*first.shape[:2], -1, 2, size)  # (group, wave, pair of rows, row, lane)
-    a, b = first.reshape(rows), second.reshape(rows)
-    even, odd = (np.stack([a[..., row, :], b[..., row, :]], axis=3) for row in (0, 1))
-    return even.reshape(first.shape), odd.reshape(first.shape)
+    # Axes (pair of rows, row), where a row is one item so that it moves as a whole.
+    a, b = (np.array(x, order="C").view(f"V{4 * size}").reshape(-1, 2) for x in (first, second))
+    a[:, 1], b[:, 0] = b[:, 0].copy(), a[:, 1].copy()
+    return a.view(U32).reshape(first.shape), b.view(U32).reshape(first.shape)
 
 
 define("v_readlane_b32", "u32 <- u32 u32", _from_lanes)
@@ -90,9 +91,13 @@ def _swizzle(parsed: Instruction) -> Step:
     return access(run, Queue.LDS, [data], [result])
 
 
+def _masked_lane(keep: int, force: int, flip: int) -> Array:
+    return (LANE & (keep | 32) | force) ^ flip
+
+
 def _swizzle_source(parsed: Instruction, pattern: int | str) -> Array:
     if isinstance(pattern, int) and pattern < 0x8000:
-        return (LANE & (pattern & 31 | 32) | pattern >> 5 & 31) ^ pattern >> 10
+        return _masked_lane(pattern & 31, pattern >> 5 & 31, pattern >> 10)
     if isinstance(pattern, int) and pattern < 0xC000:
         return LANE & ~3 | pattern >> 2 * (LANE & 3) & 3
     match re.findall(r"\w+", str(pattern)):
@@ -103,12 +108,12 @@ def _swizzle_source(parsed: Instruction, pattern: int | str) -> Array:
         case ["swizzle", "BROADCAST", size, lane]:
             return LANE & -int(size) | int(lane)
         case ["swizzle", "QUAD_PERM", *order]:
-            return LANE & ~3 | np.array(order, int)[LANE & 3]
+            return LANE & ~3 | np.array(order, int).take(LANE & 3)
         case ["swizzle", "BITMASK_PERM", rule]:
             # One letter for each bit of the lane: 0, 1, preserve or invert.
             keep, force, flip = (
                 int("".join(str(int(letter in kinds)) for letter in rule), 2)
                 for kinds in ("pi", "1", "i")
             )
-            return (LANE & (keep | 32) | force) ^ flip
+            return _masked_lane(keep, force, flip)
     return parsed.refuse(f"swizzle pattern {pattern}")

@@ -1,16 +1,18 @@
 """LDS reads, writes and atomics: the `ds_*` instructions."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 
-from harness.gfx950.arrays import U8, U16, all_lanes, to_words
+from harness.gfx950.arrays import U8, U16, Array, all_lanes, to_words
 from harness.gfx950.isa.addressing import Local
-from harness.gfx950.isa.operands import reader, vector_registers, write_words
+from harness.gfx950.isa.operands import Reader, reader, vector_registers, write_words
 from harness.gfx950.isa.table import Step, access, instruction
 from harness.gfx950.isa.transfer import ATOMICS, Atomic, Width
 from harness.gfx950.syntax import Instruction
-from harness.gfx950.waits import Queue
+from harness.gfx950.waits import Queue, footprint
 from harness.gfx950.waves import Waves
 
 
@@ -34,7 +36,13 @@ def _read(width: Width, parsed: Instruction) -> Step:
         for offset, target in zip(offsets, targets, strict=True):
             width.fill(waves, target, waves.lds.load(start + offset, width.size, waves.lanes))
 
-    return access(run, Queue.LDS, [address], [result])
+    return access(run, Queue.LDS, [address], [result], lds_used=_used(base, offsets, width.size))
+
+
+def _used(base: Reader, offsets: list[int], size: int) -> Callable[[Waves], int]:
+    return lambda waves: reduce(
+        or_, (footprint(base(waves) + at, size, waves.lanes) for at in offsets)
+    )
 
 
 def _write(width: Width, parsed: Instruction) -> Step:
@@ -58,7 +66,7 @@ def _read_transposed(bits: int, parsed: Instruction) -> Step:
 
     def run(waves: Waves) -> None:
         items = waves.lds.load(all_lanes(base(waves) + offset), 8, waves.lanes)
-        elements = np.ascontiguousarray(items).view(U16 if bits == 16 else U8)
+        elements: Array = np.ascontiguousarray(items).view(U16 if bits == 16 else U8)
         if bits == 4:
             elements = np.stack([elements & 15, elements >> 4], axis=-1)
         # (matrix, row, column) -> (matrix, column, row)
@@ -67,7 +75,7 @@ def _read_transposed(bits: int, parsed: Instruction) -> Step:
             columns = columns[..., 0::2] | columns[..., 1::2] << 4
         write_words(waves, target, to_words(columns.copy().view("V8").reshape(items.shape)))
 
-    return access(run, Queue.LDS, [address], [result])
+    return access(run, Queue.LDS, [address], [result], lds_used=_used(base, [offset], 8))
 
 
 def _atomic(atomic: Atomic, returns: bool, parsed: Instruction) -> Step:

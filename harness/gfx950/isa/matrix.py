@@ -10,15 +10,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from harness.gfx950.arrays import F16, F32, F64, I32, U8, U16, U32, WAVE_SIZE, Array, all_lanes
+from harness.gfx950.arrays import F16, F32, F64, I32, U8, U16, U32, WAVE_SIZE, Array
 from harness.gfx950.formats import BF6, BF8, FP4, FP6, FP8, SCALES, Format, from_bf16
-from harness.gfx950.isa.operands import Reader, reader, vector_registers
+from harness.gfx950.isa.operands import reader, vector_registers
 from harness.gfx950.isa.table import Run, instruction
+from harness.gfx950.isa.tiles import Tiles, Unpack, multiply, read_tiles
 from harness.gfx950.syntax import Instruction, Operand
 from harness.gfx950.waves import Waves
 
-# Packed words (..., T, parts, words) to values (..., T, parts, K / parts).
-Unpack = Callable[[Array], Array]
+TileReader = Callable[[Waves], Tiles]
 
 _FORMATS = (FP8, BF8, FP6, BF6, FP4)  # By the value of cbsz (for A) or blgp (for B).
 _LARGEST_SAFE_SCALE = 238  # Any larger, and a scaled value may overflow float32 on its own.
@@ -29,7 +29,7 @@ _CACHED_OPERANDS = 20
 def _pair_table(small: Format) -> Array:
     """The values in each 16 bits of packed codes."""
     shifts = np.arange(0, 16, small.bits)
-    return small.values[np.arange(1 << 16)[:, None] >> shifts & (1 << small.bits) - 1]
+    return small.values.take(np.arange(1 << 16)[:, None] >> shifts & (1 << small.bits) - 1)
 
 
 def _unpack_small(small: Format, words: Array) -> Array:
@@ -50,52 +50,36 @@ _UNPACK: dict[str, tuple[int, Unpack]] = {
 }
 
 
-def _by_row(words: Sequence[Array], tile: int) -> Array:
-    """Registers (group, wave, lane) as one array (group, wave, row, part, word)."""
-    batch = np.broadcast_shapes(*(word.shape[:2] for word in words))
-    rows = np.empty((*batch, tile, WAVE_SIZE // tile, len(words)), U32)
-    for index, word in enumerate(words):
-        rows[..., index] = all_lanes(word).reshape(*word.shape[:2], -1, tile).swapaxes(2, 3)
-    return rows
-
-
-def _scaled(small: Format, tile: int, byte: int, *words: Array) -> Array:
-    """An operand of the f8f6f4 instructions. The last word holds each block's scale."""
-    rows = _by_row(words[:-1], tile)
+def _scaled(small: Format, rows: Array) -> Array:
+    """An operand of the f8f6f4 instructions. The last word of each part is its scale."""
+    words, exponents = np.ascontiguousarray(rows[..., :-1]), rows[..., -1:]
     if small.bits == 8:
         # A lane's first four registers belong to the first half of K, and the rest to the second.
-        halves = rows.reshape(*rows.shape[:-1], 2, 4).swapaxes(3, 4)  # (..., half, part, word)
-        rows = halves.reshape(rows.shape)
-    values = _unpack_small(small, rows)
-    exponents = _by_row([words[-1] >> 8 * byte & 0xFF], tile)
-    scales = SCALES.take(exponents)
+        halves = words.reshape(*words.shape[:-1], 2, 4).swapaxes(2, 3)  # (..., half, part, word)
+        words = halves.reshape(words.shape)
+    values = _unpack_small(small, words)
     if ((exponents > _LARGEST_SAFE_SCALE) & (exponents < 0xFF)).any():
-        scales = scales.astype(F64)
-    scaled: Array = values * scales
-    return scaled
+        values = values.astype(F64)
+    values *= SCALES.take(exponents)
+    return values
 
 
-def _cached(
-    convert: Callable[..., Array], key: object, readers: Callable[[Waves], list[Array]]
-) -> Reader:
+def _cached(waves: Waves, key: object, words: list[Array], convert: Callable[..., Tiles]) -> Tiles:
     """An operand serves several instructions in a row, so it is converted once."""
-
-    def read(waves: Waves) -> Array:
-        words, known = readers(waves), waves.operand_cache
-        entry = known.pop(key, None)
-        if entry is None or not all(map(operator.is_, entry[0], words)):
-            values = convert(*words)
-            entry = words, values.reshape(*values.shape[:3], -1)  # (group, wave, row, K)
-        known[key] = entry
-        if len(known) > _CACHED_OPERANDS:
-            del known[next(iter(known))]
-        matrix: Array = entry[1]
-        return matrix
-
-    return read
+    known = waves.operand_cache
+    entry = known.pop(key, None)
+    if entry is None or not all(map(operator.is_, entry[0], words)):
+        entry = words, convert(words)
+    known[key] = entry
+    if len(known) > _CACHED_OPERANDS:
+        del known[next(iter(known))]
+    tiles: Tiles = entry[1]
+    return tiles
 
 
-def _multiply(parsed: Instruction, tile: int, a: Reader, b: Reader, integer: bool = False) -> Run:
+def _multiply(
+    parsed: Instruction, tile: int, a: TileReader, b: TileReader, integer: bool = False
+) -> Run:
     result, _, _, addend = parsed.operands[:4]
     count, dtype = tile * tile // WAVE_SIZE, I32 if integer else F32
     first = vector_registers(parsed, result, count).start
@@ -106,7 +90,7 @@ def _multiply(parsed: Instruction, tile: int, a: Reader, b: Reader, integer: boo
     addends = [reader(parsed, source, "i32" if integer else "f32") for source in sources]
 
     def run(waves: Waves) -> None:
-        product = a(waves) @ b(waves).swapaxes(2, 3)
+        product = multiply(a(waves), b(waves))
         batch = product.shape[:2]
         # Rows are (four registers, part, register). Each row moves as a whole, which is fast.
         rows = product.astype(dtype, copy=False).view(f"V{4 * tile}")
@@ -120,14 +104,11 @@ def _multiply(parsed: Instruction, tile: int, a: Reader, b: Reader, integer: boo
 
 
 def _plain(tile: int, depth: int, names: Sequence[str], parsed: Instruction) -> Run:
-    def side(operand: Operand, name: str) -> Reader:
+    def side(operand: Operand, name: str) -> TileReader:
         bits, unpack = _UNPACK[name]
         source = vector_registers(parsed, operand, tile * depth * bits // (32 * WAVE_SIZE))
-        return _cached(
-            lambda *words: unpack(_by_row(words, tile)),
-            (operand, name, tile),
-            lambda waves: waves.registers[source],
-        )
+        convert, key = partial(read_tiles, rows=tile, unpack=unpack), (source.start, name, tile)
+        return lambda waves: _cached(waves, key, waves.registers[source], convert)
 
     _, a, b, _ = parsed.expect(4)
     return _multiply(parsed, tile, side(a, names[0]), side(b, names[1]), integer=names[0] == "i8")
@@ -139,7 +120,7 @@ def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
         parsed.take_bits(name, 2) if scaled else [0, 0] for name in ("op_sel", "op_sel_hi")
     )
 
-    def side(index: int, modifier: str) -> Reader:
+    def side(index: int, modifier: str) -> TileReader:
         code = parsed.take(modifier, 0)
         small = _FORMATS[code] if code in range(5) else parsed.refuse(f"format {modifier}:{code}")
         source = vector_registers(parsed, operands[1 + index], small.bits)
@@ -149,10 +130,14 @@ def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
         if isinstance(scale.constant, float):  # Only the exponent of a float constant counts.
             exponent = int(F32(scale.constant).view(U32)) >> 23 & 0xFF
             read_scale, byte = reader(parsed, Operand(scale.text, constant=exponent), "u32"), 0
-        return _cached(
-            partial(_scaled, small, tile, byte),
-            (source.start, code, tile, byte),
-            lambda waves: [*waves.registers[source], read_scale(waves)],
+        key = source.start, code, tile, byte
+
+        def convert(words: list[Array]) -> Tiles:
+            exponents = words[-1] >> 8 * byte & 0xFF
+            return read_tiles([*words[:-1], exponents], tile, partial(_scaled, small))
+
+        return lambda waves: _cached(
+            waves, key, [*waves.registers[source], read_scale(waves)], convert
         )
 
     return _multiply(parsed, tile, side(0, "cbsz"), side(1, "blgp"))

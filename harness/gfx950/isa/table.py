@@ -28,11 +28,13 @@ def _nothing(waves: Waves) -> None:
 
 @dataclass(slots=True)
 class Step:
-    run: Run = _nothing
+    run: Run = _nothing  # A load to LDS returns the `waits.footprint` that it fills.
     flow: Flow = Flow.NEXT
     label: str = ""
     counts: tuple[int, int] = (0, 0)  # For WAIT: vmcnt and lgkmcnt.
     queue: Queue | None = None  # The counter that a memory access goes on.
+    polls: bool = False  # Whether it could be how a wave watches for another's store.
+    lds_used: Callable[[Waves], int] | None = None  # As a `waits.footprint`.
     loads: int = 0  # The registers that it will fill, as a bit mask.
     uses: int = -1  # The registers that must not be waiting for a load. By default, all operands.
 
@@ -54,8 +56,21 @@ def instruction(opcodes: str) -> Callable[[Builder], Builder]:
     return register
 
 
-def access(run: Run, queue: Queue, uses: Iterable[Operand], loads: Iterable[Operand] = ()) -> Step:
-    return Step(run, queue=queue, uses=register_set(uses), loads=register_set(loads))
+def build(parsed: Instruction) -> Step:
+    builder = TABLE.get(parsed.opcode) or parsed.refuse(f"instruction {parsed.opcode}")
+    built = builder(parsed)
+    for modifier in parsed.modifiers:
+        parsed.refuse(f"modifier {modifier}")
+    step = built if isinstance(built, Step) else Step(built)
+    if step.uses < 0:
+        step.uses = register_set(parsed.operands)
+    return step
+
+
+def access(
+    run: Run, queue: Queue, uses: Iterable[Operand], loads: Iterable[Operand] = (), **more: Any
+) -> Step:
+    return Step(run, queue=queue, uses=register_set(uses), loads=register_set(loads), **more)
 
 
 def register_set(operands: Iterable[Operand]) -> int:

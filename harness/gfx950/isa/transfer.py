@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.gfx950.arrays import F16, I32, U16, U32, Array, Update, to_items, to_words
+from harness.gfx950.arrays import F16, I32, U16, U32, Array, Update, choose, to_items, to_words
 from harness.gfx950.formats import to_bf16
 from harness.gfx950.isa.convert import unpack_halves
 from harness.gfx950.isa.operands import write_words
@@ -65,7 +65,7 @@ def _integer_atomics(size: int) -> dict[str, Atomic]:
     u, i = f"u{size}", f"i{size}"
     return {
         "swap": Atomic(u, lambda old, value: value),
-        "cmpswap": Atomic(u, lambda old, value, expected: np.where(old == expected, value, old), 2),
+        "cmpswap": Atomic(u, lambda old, value, expected: choose(old == expected, value, old), 2),
         "add": Atomic(u, operator.add),
         "sub": Atomic(u, operator.sub),
         "smin": Atomic(i, np.minimum),
