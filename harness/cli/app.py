@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import init, measure, tune, versions
+from harness.cli import board, init, measure, tune, versions
 from harness.core.errors import Exit, HarnessError
 from harness.report.terminal import print_json, say
 
@@ -14,6 +14,8 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(init.init)
 app.command()(measure.check)
 app.command()(measure.bench)
+app.command()(board.submit)
+app.command()(board.status)
 app.command()(tune.tune)
 app.command()(versions.new)
 app.command("list")(versions.list_)

@@ -71,7 +71,7 @@ def _unreadable(variant: Variant) -> Finding | None:
         byte = variant.source[undecodable.start]
         return error(
             Kind.ENCODING,
-            f"the file is not UTF-8 (byte {byte:#04x}), so the server rejects it. Save it as UTF-8.",
+            f"the file is not UTF-8 (byte {byte:#04x}), which the server needs. Save it as UTF-8.",
             line=len(variant.source[: undecodable.start + 1].splitlines()),
         )
     return None
@@ -133,9 +133,9 @@ def _too_large_to_dispatch(variant: Variant, problem: Problem) -> Iterator[Findi
     if size > room:
         yield warning(
             Kind.FILE_SIZE,
-            f"the file compresses to {size * 3 / 4000:.0f} kB, and a job for {problem.gpu} has room "
-            f"for about {room * 3 / 4000:.0f} kB. The upload would probably use a run and then fail "
-            "to start. Shorten the file.",
+            f"the file compresses to {size * 3 / 4000:.0f} kB, and a job for {problem.gpu} has "
+            f"room for about {room * 3 / 4000:.0f} kB. The upload would probably use a run and "
+            "then fail to start. Shorten the file.",
         )
 
 

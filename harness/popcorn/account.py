@@ -1,0 +1,49 @@
+"""Which server to talk to, and the user's id there. Both are found as the popcorn CLI does."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import yaml
+from pydantic import SecretStr
+
+from harness.core.errors import HarnessError
+
+URL_VARIABLE = "POPCORN_API_URL"
+DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
+ID_FILE = "~/.popcorn.yaml"
+REGISTER = "`popcorn register github` (or `discord`)"
+
+
+def server_url() -> str:
+    url = (os.environ.get(URL_VARIABLE, "").strip() or DEFAULT_URL).rstrip("/")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    # The address is shown and stored, so it must not hold a password.
+    if not usable or re.search(r"[@?#\s]", url):
+        raise HarnessError(
+            f"{URL_VARIABLE} is not a plain address. Write it as https://HOST[:PORT], or unset it."
+        )
+    return url
+
+
+def read_id() -> SecretStr:
+    """The id is a password, so no message here quotes the file."""
+    path = Path(ID_FILE).expanduser()
+    if not path.is_file():
+        raise HarnessError(f"there is no popcorn id, as {ID_FILE} is missing. Run {REGISTER}.")
+    try:
+        document = yaml.load(path.read_bytes(), yaml.BaseLoader)  # every value stays text
+    except yaml.YAMLError:
+        document = None
+    value = document.get("cli_id") if isinstance(document, dict) else None
+    if not isinstance(value, str) or value == "null" or not re.fullmatch(r"[!-~]+", value.strip()):
+        raise HarnessError(
+            f"{ID_FILE} holds no popcorn id. It needs the line `cli_id: YOUR-ID`; "
+            f"if you have no account yet, run {REGISTER}."
+        )
+    return SecretStr(value.strip())

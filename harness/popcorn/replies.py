@@ -1,0 +1,190 @@
+"""The server's JSON as typed values. A field that is not named here is dropped unread.
+
+That is how `secret_seed`, which comes with every board, never gets further than this module.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from harness.core.errors import NoVerdict
+from harness.core.problem import Ranking, Spec
+
+NS_PER_S = 1e9
+FINAL_STATUSES = ("succeeded", "failed", "timed_out", "hacked")
+
+_T = TypeVar("_T")
+Time = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
+
+
+class ServiceFault(NoVerdict):
+    """The server could not be reached, or gave no usable answer. Asking again may help."""
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+def parse(kind: type[_T], body: bytes) -> _T:
+    try:
+        return TypeAdapter(kind).validate_json(body)
+    except ValidationError as invalid:
+        # Pydantic's own message quotes the reply, which may hold a secret.
+        place = ".".join(map(str, invalid.errors()[0]["loc"]))
+        fault = f"has no usable `{place}`" if place else "is not the JSON that was expected"
+        raise ServiceFault(
+            f"the server's reply {fault}. Check POPCORN_API_URL, or try again later."
+        ) from None
+
+
+class BoardTask(Reply):
+    """A board's task.yml, with the text of its files. The upload's text is `@SUBMISSION@`."""
+
+    lang: str = "py"
+    files: dict[str, str] = {}
+    config: dict[str, Any] = {}
+    libraries: list[str] = []
+    tests: tuple[Spec, ...] = ()
+    benchmarks: tuple[Spec, ...] = ()
+    test_timeout: int = 180
+    benchmark_timeout: int = 180
+    ranked_timeout: int = 180
+    ranking_by: Ranking = Ranking.LAST
+    seed: int | None = None
+    multi_gpu: bool = False
+
+
+class Board(Reply):
+    name: str
+    deadline: Time
+    gpu_types: tuple[str, ...]
+    task: BoardTask
+    description: str | None = None
+    visibility: str = "public"
+
+    @property
+    def has_ended(self) -> bool:
+        return datetime.now(UTC) > self.deadline
+
+
+class OtherBoard(Reply):
+    """A board whose task we cannot read. It must not stand in the way of the rest."""
+
+    name: str
+
+
+ListedBoard = Annotated[Board | OtherBoard, Field(union_mode="left_to_right")]
+
+
+class Entry(Reply):
+    """One user's best on the table."""
+
+    rank: int
+    submission_id: int
+    submission_name: str
+    submission_score: float = Field(ge=0)
+    user_id: str
+    user_name: str | None = None
+
+    @property
+    def score_ns(self) -> float:
+        return self.submission_score * NS_PER_S
+
+
+class Listed(Reply):
+    """A line of the user's own list of submissions."""
+
+    id: int
+    file_name: str
+    submission_time: Time
+
+
+class _Identified(Reply):
+    id: int
+
+
+class Accepted(Reply):
+    details: _Identified
+
+
+@dataclass(frozen=True)
+class Run:
+    """One phase of a job. The async route gives nothing from `exit_code` on."""
+
+    phase: str
+    secret: bool
+    passed: bool
+    # The evaluator's `key: value` lines; None where the server withholds them.
+    result: dict[str, str] | None
+    duration_s: float | None = None
+    score_ns: float | None = None
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    # A profiler's trace, as a zip in base64.
+    trace: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What became of an upload, by either route. A status of `succeeded` does not mean passed."""
+
+    status: str | None
+    error: str = ""
+    runs: tuple[Run, ...] = ()
+
+
+class _StoredRun(Reply):
+    mode: str
+    secret: bool
+    passed: bool
+    score: float | None = None
+    result: dict[str, str] | None = None
+    start_time: Time | None = None
+    end_time: Time | None = None
+
+    def as_run(self) -> Run:
+        start, end = self.start_time, self.end_time
+        duration_s = (end - start).total_seconds() if start and end else None
+        score_ns = self.score * NS_PER_S if self.score else None
+        return Run(self.mode, self.secret, self.passed, self.result, duration_s, score_ns)
+
+
+class _JobState(Reply):
+    status: str | None = None
+    error: str | None = None
+
+
+class Submission(Reply):
+    id: int
+    user_id: str
+    done: bool
+    code: str = ""
+    runs: tuple[_StoredRun, ...] = ()
+    job: _JobState | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.done or self.as_job().status in FINAL_STATUSES
+
+    def as_job(self) -> Job:
+        state = self.job or _JobState()
+        return Job(state.status, state.error or "", tuple(run.as_run() for run in self.runs))
+
+
+class _Error(Reply):
+    detail: object = None
+    message: object = None
+
+
+def error_detail(body: bytes) -> str:
+    """The server's own words in an error reply; empty if it is, say, a proxy's page."""
+    try:
+        found = parse(_Error, body)
+    except ServiceFault:
+        return ""
+    return str(found.detail or found.message or "")

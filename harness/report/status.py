@@ -1,0 +1,156 @@
+"""The output of `status`, for the terminal and as JSON."""
+
+from datetime import UTC, datetime, timedelta
+
+from harness.commands.connection import Table
+from harness.commands.status import PoolUse, Status
+from harness.core.uploads import Pool, State, Upload
+from harness.popcorn.rejections import time_until
+from harness.report.terminal import VERDICT_STYLES, duration, plain, print_table, say
+from harness.report.uploads import (
+    entry_document,
+    print_rank,
+    print_upload,
+    rank_document,
+    score_of,
+    upload_document,
+)
+
+TOP_ENTRIES = 5
+SHOWN_UPLOADS = 10
+UPLOADS_IN_JSON = 100
+_POOL_NAMES = {Pool.TEST: "test, benchmark, profile", Pool.LEADERBOARD: "leaderboard"}
+_STILL_OPEN = {
+    State.SENDING: "may not have reached the server",
+    State.ACCEPTED: "has no result yet",
+}
+
+
+def print_status(status: Status) -> None:
+    say(f"{status.problem.board} ({status.problem.gpu}) at {status.server}", "bold")
+    say(_deadline(status))
+    for obstacle in status.obstacles:
+        say(f"Not all is known: {obstacle}", "yellow")
+    for upload in status.resumed:
+        say()
+        _print_resumed(upload)
+    say()
+    if status.table:
+        _print_table(status.table)
+    if not (status.table and status.table.ours) and (best := status.best):
+        say(f"Our best ranked upload: {best.variant} at {_score(best)}.")
+    say()
+    _print_uploads(status)
+    say()
+    rows = [(_POOL_NAMES[use.pool], use.used, _limit(use), _next_run(use)) for use in status.quotas]
+    print_table(("quota", ">used this hour", ">limit", "next run"), rows)
+    if status.sent_from_elsewhere:
+        say(f"Not counted: {status.sent_from_elsewhere} sent from elsewhere in the last hour.")
+    say("The server tells a limit only when it refuses a run.", "dim")
+
+
+def status_document(status: Status) -> dict[str, object]:
+    deadline, table = status.deadline, status.table
+    return {
+        "board": status.problem.board,
+        "gpu": status.problem.gpu,
+        "server": status.server,
+        "online": status.board is not None,
+        "deadline": deadline and deadline.isoformat(),
+        "closed": deadline and deadline < datetime.now(UTC),
+        "obstacles": status.obstacles,
+        **rank_document(table),
+        "top": [entry_document(entry) for entry in table.entries[:TOP_ENTRIES]] if table else [],
+        "best": status.best and upload_document(status.best),
+        "resumed": [upload_document(upload) for upload in status.resumed],
+        "upload_count": len(status.uploads),
+        "uploads": [upload_document(each) for each in status.uploads[-UPLOADS_IN_JSON:][::-1]],
+        "quota": {
+            use.pool: {
+                "used": use.used,
+                "per_hour": use.per_hour,
+                "next_run": use.next_run and use.next_run.isoformat(),
+            }
+            for use in status.quotas
+        },
+        "sent_from_elsewhere": status.sent_from_elsewhere,
+    }
+
+
+def _deadline(status: Status) -> str:
+    if status.deadline is None:
+        return "Deadline: not known."
+    left = status.deadline - datetime.now(UTC)
+    if left < timedelta():
+        state = "the board is closed"
+    elif left.days > 1:
+        state = f"{left.days:,} days left"
+    else:
+        state = f"{left // timedelta(hours=1)} h {left.seconds // 60 % 60} min left"
+    source = "the server" if status.board else "leaderboard.yaml"
+    return f"Deadline: {status.deadline.astimezone(UTC):%Y-%m-%d %H:%M} UTC by {source}; {state}."
+
+
+def _print_resumed(upload: Upload) -> None:
+    what = f"The upload of {upload.variant} in {upload.mode} mode"
+    if upload.result:
+        print_upload(upload)
+    elif upload.state in _STILL_OPEN:
+        say(f"{what} {_STILL_OPEN[upload.state]}. `harness status --wait` follows it.", "yellow")
+    else:
+        say(f"{what} is {upload.state}: {upload.reason.rstrip('.')}. Submit it again.", "yellow")
+
+
+def _print_table(table: Table) -> None:
+    if not table.entries:
+        say("Nobody is ranked yet.")
+        return
+    shown = list(table.entries[:TOP_ENTRIES])
+    shown += [table.ours] if table.ours and table.ours not in shown else []
+    rows = [
+        (
+            entry.rank,
+            " ".join((entry.user_name or "").split()),
+            " ".join(entry.submission_name.split()),
+            duration(entry.score_ns),
+            "ours" if entry == table.ours else "",
+        )
+        for entry in shown
+    ]
+    print_table((">rank", "user", "file", ">score", ""), rows)
+    print_rank(table)
+
+
+def _print_uploads(status: Status) -> None:
+    if not status.uploads:
+        say("Nothing has been uploaded from this workspace.")
+        return
+    rows = [
+        (
+            f"{upload.created.astimezone():%Y-%m-%d %H:%M}",
+            upload.variant,
+            upload.mode,
+            upload.submission_id or "",
+            plain("over quota" if upload.quota else upload.outcome, VERDICT_STYLES[upload.verdict]),
+            _score(upload),
+        )
+        for upload in status.uploads[-SHOWN_UPLOADS:][::-1]
+    ]
+    print_table(("sent", "variant", "mode", ">submission", "outcome", ">score"), rows)
+    if len(status.uploads) > SHOWN_UPLOADS:
+        say(f"The newest {SHOWN_UPLOADS} of {len(status.uploads):,} uploads.", "dim")
+
+
+def _score(upload: Upload) -> str:
+    score_ns = score_of(upload)
+    return duration(score_ns) if score_ns else ""
+
+
+def _limit(use: PoolUse) -> object:
+    return "not known" if use.per_hour is None else use.per_hour
+
+
+def _next_run(use: PoolUse) -> str:
+    if use.next_run:
+        return time_until(use.next_run)
+    return {None: "", 0: "never"}.get(use.per_hour, "now")

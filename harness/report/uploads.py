@@ -1,0 +1,274 @@
+"""The output of `submit`, for the terminal and as JSON."""
+
+from collections import defaultdict
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from harness.commands.connection import Table
+from harness.commands.submit import PlannedUpload, Submitted
+from harness.core.findings import Verdict
+from harness.core.problem import label
+from harness.core.uploads import BoardCase, BoardResult, Mode, Route, Upload
+from harness.popcorn.replies import Entry
+from harness.report.assessment import print_standings
+from harness.report.documents import assessment_document
+from harness.report.terminal import (
+    VERDICT_STYLES,
+    duration,
+    print_finding,
+    print_table,
+    say,
+    verdict_text,
+)
+
+SHOWN_LINES = 20
+
+
+def print_submitted(submitted: Submitted) -> None:
+    _print_checks(submitted)
+    _print_choice(submitted)
+    if submitted.request.dry_run and not submitted.stop:
+        _print_plan(submitted)
+    if delivery := submitted.delivery:
+        if not delivery.sent:
+            say("The board has these bytes already, so they were not sent. `--again` sends them.")
+        print_upload(delivery.upload)
+        if submitted.table:
+            print_rank(submitted.table, delivery.upload.submission_id)
+
+
+def print_upload(upload: Upload) -> None:
+    """A finished upload: its cases, what it means, and its score."""
+    result = upload.result
+    assert result
+    number = f", submission {upload.submission_id}" if upload.submission_id else ""
+    say(f"{upload.variant} in {upload.mode} mode on {upload.board} ({upload.gpu}){number}", "bold")
+    _print_cases(result)
+    word = {Verdict.PASS: "Passed", Verdict.FAIL: "Failed", Verdict.UNCHECKED: "No verdict"}
+    say(f"{word[result.verdict]}: {result.message}", VERDICT_STYLES[result.verdict])
+    for finding in result.findings:
+        _print_lines(finding.detail.splitlines()[:SHOWN_LINES])
+    for name, text in (("stdout", result.stdout), ("stderr", result.stderr)):
+        if text.strip() and result.verdict is Verdict.FAIL:
+            say(f"The end of its {name}:")
+            _print_lines(text.splitlines()[-SHOWN_LINES:])
+    for path in upload.profile_files:
+        say(f"Saved {path}")
+    if upload.mode is Mode.PROFILE and upload.route is Route.ASYNC:
+        say("The async route returns no profile. `--route sse --again` does.")
+    if score_ns := score_of(upload):
+        say(f"Score: {duration(score_ns)}", "bold")
+
+
+def print_rank(table: Table, submission_id: int | None = None) -> None:
+    if table.ours is None:
+        say(f"No entry of ours was found among the {len(table.entries)} on the table.")
+        return
+    ours, gap = table.ours, table.gap_to_first
+    line = f"Rank {ours.rank} of {len(table.entries)}"
+    if submission_id != ours.submission_id:
+        held = "still held by our earlier" if submission_id else "with"
+        line += f", {held} {ours.submission_name} at {duration(ours.score_ns)}"
+    if gap:
+        line += f"; {gap:.1%} behind the leader's {duration(table.entries[0].score_ns)}"
+    say(f"{line}.", "bold")
+
+
+def score_of(upload: Upload) -> float | None:
+    """The ranked score if it counts, or in benchmark mode the one that its times give."""
+    if upload.result is None:
+        return None
+    in_benchmark_mode = upload.mode is Mode.BENCHMARK
+    return upload.result.benchmark_score_ns if in_benchmark_mode else upload.result.ranked_score_ns
+
+
+def submitted_document(submitted: Submitted) -> dict[str, object]:
+    request, delivery, chosen = submitted.request, submitted.delivery, submitted.chosen
+    document: dict[str, Any] = assessment_document(submitted.assessment)
+    results = sorted(document["results"], key=lambda r: not chosen or r["variant"] != chosen.name)
+    if delivery and (result := delivery.upload.result):
+        findings = [asdict(finding) for finding in result.findings]
+        results[0] |= {
+            "verdict": result.verdict,
+            "score_ns": score_of(delivery.upload),
+            "interval_ns": None,
+            "findings": findings + [f for f in results[0]["findings"] if f not in findings],
+            "cases": _case_documents(result),
+            "stdout": result.stdout,
+            "stderr": result.stderr,
+        }
+    document |= {
+        "results": results,
+        "board": submitted.problem.board,
+        "mode": request.mode,
+        "dry_run": request.dry_run,
+        "chosen": chosen and chosen.name,
+        "untimed": submitted.choice.obstacles,
+        "plan": [_planned_document(submitted, each) for each in submitted.plan],
+        "sent": bool(delivery and delivery.sent),
+        "upload": delivery and upload_document(delivery.upload),
+        **rank_document(submitted.table),
+    }
+    if submitted.stop:
+        document |= {"error": str(submitted.stop), "status": submitted.stop.status.value}
+    return document
+
+
+def upload_document(upload: Upload) -> dict[str, object]:
+    return {
+        "variant": upload.variant,
+        "source_hash": upload.source_hash,
+        "mode": upload.mode,
+        "via": upload.via,
+        "route": upload.route,
+        "created": upload.created.isoformat(),
+        "submission_id": upload.submission_id,
+        "state": upload.state,
+        "outcome": upload.outcome,
+        "verdict": upload.verdict,
+        "message": upload.result.message if upload.result else upload.reason,
+        "score_ns": score_of(upload),
+        "cases": _case_documents(upload.result) if upload.result else [],
+        "profile_files": upload.profile_files,
+    }
+
+
+def rank_document(table: Table | None) -> dict[str, object]:
+    ours = table.ours if table else None
+    return {
+        "rank": ours and ours.rank,
+        "entry": ours and entry_document(ours),
+        "entrants": table and len(table.entries),
+        "gap_to_first": table and table.gap_to_first,
+    }
+
+
+def entry_document(entry: Entry) -> dict[str, object]:
+    return {
+        "rank": entry.rank,
+        "user": entry.user_name,
+        "file_name": entry.submission_name,
+        "submission_id": entry.submission_id,
+        "score_ns": entry.score_ns,
+    }
+
+
+def _print_checks(submitted: Submitted) -> None:
+    """Findings for the file that is sent, and for those that failed. `check` shows the rest."""
+    upload = submitted.delivery.upload if submitted.delivery else None
+    shown_below = upload.result.findings if upload and upload.result else ()
+    assessment = submitted.assessment
+    for variant, check in zip(assessment.variants, assessment.checks, strict=True):
+        findings = [finding for finding in check.findings if finding not in shown_below]
+        if findings and (variant == submitted.chosen or check.verdict is Verdict.FAIL):
+            for finding in findings:
+                print_finding(variant.path.name, finding)
+            say()
+
+
+def _print_choice(submitted: Submitted) -> None:
+    choice, chosen = submitted.choice, submitted.chosen
+    standings = choice.standings
+    if len(choice.candidates) < 2:
+        return
+    if standings:
+        print_standings(standings)
+    by_reason = defaultdict(list)
+    for variant in choice.untimed if standings and chosen else ():
+        reason = choice.obstacles.get(variant.name, "`harness bench` times them.")
+        by_reason[reason].append(variant.name)
+    for reason, names in by_reason.items():
+        say(f"Not timed, and so not compared: {', '.join(names)}", "yellow")
+        say(f"    {reason}")
+    if choice.obstacles and standings:
+        say("    Run `harness submit` again later: it keeps these times and gets the rest.")
+    if chosen and not standings:
+        say(f"No variant has a time yet. Going by its counts, {chosen.name} is the first to try.")
+    elif chosen and standings and not standings.winner:
+        say(f"Taking {chosen.name}, which leads by less than the noise.")
+    say()
+
+
+def _print_plan(submitted: Submitted) -> None:
+    problem, manner = submitted.problem, submitted.request.manner
+    server = submitted.environment.details
+    say(f"Dry run: nothing was sent. It would send to {problem.board} ({problem.gpu}) at {server}:")
+    rows = [
+        (
+            each.variant.path.name if each.variant else "the fastest of all",
+            each.mode,
+            f"{manner.via}, {manner.route_for(each.mode)}",
+            f"{len(each.variant.source):,}" if each.variant else "",
+            each.variant.digest[:12] if each.variant else "",
+        )
+        for each in submitted.plan
+    ]
+    print_table(("file", "mode", "via", ">bytes", "sha256"), rows)
+    say("Bytes that the board has already judged in a mode are not sent in it again.", "dim")
+    if problem.deadline and problem.deadline < datetime.now(UTC):
+        say(
+            f"By leaderboard.yaml the board closed on {problem.deadline:%Y-%m-%d}. "
+            "A real run goes by the server's own deadline.",
+            "yellow",
+        )
+
+
+def _print_cases(result: BoardResult) -> None:
+    rows = [
+        (
+            phase,
+            label(case.spec),
+            verdict_text(case.verdict),
+            duration(case.time.mean_ns) if case.time else "",
+            duration(case.time.error_ns) if case.time else "",
+            case.time.samples if case.time else "",
+        )
+        for phase, case in _cases(result)
+    ]
+    headings = ("phase", "case", "verdict", ">mean", ">error", ">samples")
+    width = len(headings) if any(case.time for _, case in _cases(result)) else 3
+    if rows:
+        print_table(headings[:width], (row[:width] for row in rows))
+    if result.ranked_score_ns and not result.ranked:
+        say("The score comes from the ranked phase, whose times only `--route sse` returns.", "dim")
+
+
+def _print_lines(lines: list[str]) -> None:
+    for line in lines:
+        say(f"    {line[:200]}", "dim")
+
+
+def _cases(result: BoardResult) -> list[tuple[str, BoardCase]]:
+    phases = {"test": result.tests, "benchmark": result.benchmarks, "ranked": result.ranked}
+    return [(phase, case) for phase, cases in phases.items() for case in cases]
+
+
+def _case_documents(result: BoardResult) -> list[dict[str, object]]:
+    """Each case once. Where the ranked phase's times are known, they are the ones that count."""
+    shown = replace(result, benchmarks=()) if result.ranked and result.ranked_score_ns else result
+    return [
+        {
+            "spec": case.spec,
+            "benchmark": phase != "test",
+            "phase": phase,
+            "verdict": case.verdict,
+            "mean_ns": case.time and case.time.mean_ns,
+            "interval_ns": None,
+            "counts": None,
+            "error": case.error,
+        }
+        for phase, case in _cases(shown)
+    ]
+
+
+def _planned_document(submitted: Submitted, planned: PlannedUpload) -> dict[str, object]:
+    variant, manner = planned.variant, submitted.request.manner
+    return {
+        "variant": variant and variant.name,
+        "mode": planned.mode,
+        "via": manner.via,
+        "route": manner.route_for(planned.mode),
+        "bytes": variant and len(variant.source),
+        "source_hash": variant and variant.digest,
+    }
