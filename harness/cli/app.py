@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import board, init, measure, tune, versions
+from harness.cli import board, init, measure, report, tune, versions
 from harness.core.errors import Exit, HarnessError
 from harness.report.terminal import print_json, say
 
@@ -19,6 +19,7 @@ app.command()(board.status)
 app.command()(tune.tune)
 app.command()(versions.new)
 app.command("list")(versions.list_)
+app.command()(report.report)
 
 
 def main() -> None:

@@ -1,0 +1,54 @@
+"""The `report` command."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.cli.options import workspace_context
+from harness.core.errors import HarnessError
+from harness.report.terminal import say
+
+
+def report(
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="The page.  [default: .harness/report.html]"
+        ),
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also export every time as CSV.")
+    ] = None,
+) -> None:
+    """Write one HTML page of times, counts, findings and uploads. It contacts no server."""
+    from harness.commands.overview import gather_overview
+    from harness.report.page import render_page
+    from harness.report.spreadsheet import render_csv
+
+    with workspace_context() as context:
+        page = _destination(output or context.workspace.state / "report.html", ".html", ".htm")
+        sheet = csv and _destination(csv, ".csv")
+        if sheet and sheet.resolve() == page.resolve():
+            raise HarnessError(f"--output and --csv both name {page}. Give each its own file.")
+        overview = gather_overview(context)
+    _write(page, render_page(overview))
+    if sheet:
+        _write(sheet, render_csv(overview))
+
+
+def _destination(path: Path, *suffixes: str) -> Path:
+    """An earlier report is replaced, but a slip of the hand must not cost a variant."""
+    path = path.expanduser()
+    if path.is_dir():
+        raise HarnessError(f"{path} is a folder. Name a file, such as {path}/report{suffixes[0]}.")
+    if path.is_file() and path.resolve().suffix.lower() not in suffixes:
+        raise HarnessError(f"{path} exists and is not a {suffixes[0]} file. Choose another name.")
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    say(f"Wrote {min(os.path.relpath(path), str(path), key=len)}")

@@ -1,0 +1,93 @@
+"""`harness report`: all that the ledger knows about the workspace as it is now."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from harness.commands.context import Context
+from harness.commands.versions import Version, list_versions
+from harness.commands.winner import verdict_for
+from harness.core.findings import Verdict
+from harness.core.problem import Problem, Spec
+from harness.core.results import Check, Counts, Environment, Method, Timing, Where
+from harness.core.standings import Standings, rank
+from harness.core.uploads import Upload
+from harness.ledger.checks import latest_checks
+from harness.ledger.timings import find_timings
+from harness.ledger.uploads import find_uploads
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The emulator's counts for a variant that passed there, for each benchmark case."""
+
+    variant: str
+    environment: Environment
+    cases: tuple[tuple[Spec, Counts], ...]
+
+    def total(self, field: str) -> int:
+        return sum(getattr(counts, field) for _, counts in self.cases)
+
+    def worst(self, field: str) -> int:
+        return max(int(getattr(counts, field)) for _, counts in self.cases)
+
+
+@dataclass(frozen=True)
+class Overview:
+    problem: Problem
+    made: datetime
+    versions: Sequence[Version]
+    # By variant name: its newest check in each environment.
+    checks: Mapping[str, Sequence[Check]]
+    # One for each environment and method, never compared: the board's GPU first, then the fullest.
+    standings: Sequence[Standings]
+    # Fewest instructions first. Those that leave all their work to torch come last.
+    counted: Sequence[Counted]
+    # Oldest first, with those of files that have since been edited or removed.
+    timings: Sequence[Timing]
+    uploads: Sequence[Upload]
+
+
+def gather_overview(context: Context) -> Overview:
+    ledger, problem = context.ledger, context.problem
+    versions = list_versions(context)
+    hashes = {version.variant.name: version.variant.digest for version in versions}
+    by_source = latest_checks(ledger, problem.digest)
+    checks = {name: by_source.get(digest, []) for name, digest in hashes.items()}
+    timings = find_timings(ledger, problem.digest)
+
+    def standings_of(gpu: str, times: Sequence[Timing]) -> Standings | None:
+        passed = (name for name in hashes if verdict_for(checks[name], gpu) is Verdict.PASS)
+        return rank({name: hashes[name] for name in passed}, times)
+
+    groups: dict[tuple[Environment, Method], list[Timing]] = defaultdict(list)
+    for timing in reversed(timings):  # so that the groups come newest first
+        groups[timing.environment, timing.method].append(timing)
+    ranked = (standings_of(environment.gpu, group) for (environment, _), group in groups.items())
+    standings = sorted(
+        filter(None, ranked),
+        key=lambda each: (each.environment.gpu != problem.gpu, -len(each.entries)),
+    )
+    return Overview(
+        problem=problem,
+        made=datetime.now(UTC),
+        versions=versions,
+        checks=checks,
+        standings=standings,
+        counted=sorted(
+            _counted(checks), key=lambda each: each.total("wave_instructions") or math.inf
+        ),
+        timings=timings,
+        uploads=find_uploads(ledger, problem.board),
+    )
+
+
+def _counted(checks: Mapping[str, Sequence[Check]]) -> Iterator[Counted]:
+    for name, each in checks.items():
+        check = next((check for check in each if check.environment.on is Where.EMULATOR), None)
+        if check and check.verdict is Verdict.PASS:
+            cases = tuple((c.spec, c.counts) for c in check.cases if c.benchmark and c.counts)
+            if cases:
+                yield Counted(name, check.environment, cases)

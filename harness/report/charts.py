@@ -1,0 +1,154 @@
+"""The geometry of the page's charts. Lengths are percentages, so a chart fits any screen."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from harness.commands.overview import Counted
+from harness.core.problem import label
+from harness.core.standings import Standings
+from harness.core.statistics import Estimate
+from harness.core.variant import split_name
+from harness.report.terminal import duration, quantity
+
+# A small chart shows this many variants, the best of its own case. Tables hold the rest.
+PANEL_BARS = 8
+MOST_TRENDS = 12
+# One very slow variant must not flatten the others: bars end at this multiple of the best.
+WIDEST_RATIO = 8
+
+Format: TypeAlias = Callable[[float], str]
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    text: str
+    # The interval in words; empty for an exact count.
+    interval: str
+    length: float
+    low: float
+    high: float
+    # Where the floor lies, or 0.
+    floor: float
+    best: bool
+    # Whether it runs off the chart.
+    cut: bool
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    bars: Sequence[Bar]
+    hidden: int
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One family's versions in order. A bar's length is its point's height."""
+
+    family: str
+    points: Sequence[tuple[float, Bar]]
+    # The newest version against the first: -0.1 is 10% less.
+    change: float
+
+
+def score_bars(standings: Standings) -> list[Bar]:
+    return _bars(_scores(standings), duration, standings.floor_ns)
+
+
+def time_panels(standings: Standings) -> list[Panel]:
+    cases: dict[tuple[int, str], dict[str, Estimate]] = defaultdict(dict)
+    for entry in standings.entries:
+        for at, case in enumerate(entry.cases):
+            cases[at, label(case.spec)][entry.variant] = case.mean_ns
+    return _panels(cases, duration, standings.floor_ns)
+
+
+def score_trends(standings: Standings) -> list[Trend]:
+    return _trends(_scores(standings), duration)
+
+
+def instruction_bars(counted: Iterable[Counted]) -> list[Bar]:
+    return _bars(_instructions(counted), _count)
+
+
+def instruction_panels(counted: Iterable[Counted]) -> list[Panel]:
+    cases: dict[tuple[int, str], dict[str, Estimate]] = defaultdict(dict)
+    for each in counted:
+        for at, (spec, counts) in enumerate(each.cases):
+            if counts.wave_instructions:
+                cases[at, label(spec)][each.variant] = _exact(counts.wave_instructions)
+    return _panels(cases, _count)
+
+
+def instruction_trends(counted: Iterable[Counted]) -> list[Trend]:
+    values = {name: each for name, each in _instructions(counted).items() if each.value}
+    return _trends(values, _count)
+
+
+def _scores(standings: Standings) -> dict[str, Estimate]:
+    return {entry.variant: entry.score_ns for entry in standings.entries}
+
+
+def _instructions(counted: Iterable[Counted]) -> dict[str, Estimate]:
+    return {each.variant: _exact(each.total("wave_instructions")) for each in counted}
+
+
+def _exact(value: float) -> Estimate:
+    return Estimate(value, value, value)
+
+
+def _count(value: float) -> str:
+    return quantity(round(value))
+
+
+def _bars(values: Mapping[str, Estimate], show: Format, floor: float | None = None) -> list[Bar]:
+    """A bar for each value, in the order given, on one scale from zero."""
+    least = min((each.value for each in values.values() if each.value), default=1)
+    widest = min(max(each.high for each in values.values()), least * WIDEST_RATIO) or 1
+
+    def percent(value: float) -> float:
+        return round(min(value / widest, 1) * 100, 2)
+
+    return [
+        Bar(
+            name=name,
+            text=show(each.value),
+            interval=f"{show(each.low)} to {show(each.high)}" if each.high > each.low else "",
+            length=percent(each.value),
+            low=percent(each.low),
+            high=percent(each.high),
+            floor=percent(min(floor or 0, each.value)),
+            best=each.value == least,
+            cut=each.value > widest,
+        )
+        for name, each in values.items()
+    ]
+
+
+def _panels(
+    cases: Mapping[tuple[int, str], Mapping[str, Estimate]],
+    show: Format,
+    floor: float | None = None,
+) -> list[Panel]:
+    panels = []
+    for (_, title), values in sorted(cases.items()):
+        best = dict(sorted(values.items(), key=lambda item: item[1].value)[:PANEL_BARS])
+        panels.append(Panel(title, _bars(best, show, floor), len(values) - len(best)))
+    return panels
+
+
+def _trends(values: Mapping[str, Estimate], show: Format) -> list[Trend]:
+    """The families that have several versions, those with the best version first."""
+    families: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(values, key=lambda name: values[name].value):
+        families[split_name(name)[0]].append(name)
+    trends = []
+    for family, names in [item for item in families.items() if item[1][1:]][:MOST_TRENDS]:
+        names.sort(key=split_name)
+        bars = _bars({name: values[name] for name in names}, show)
+        points = [(round(100 * at / (len(bars) - 1), 2), bar) for at, bar in enumerate(bars)]
+        trends.append(Trend(family, points, values[names[-1]].value / values[names[0]].value - 1))
+    return trends

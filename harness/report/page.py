@@ -1,0 +1,59 @@
+"""The HTML report: one page with no scripts and nothing to fetch."""
+
+import jinja2
+from markupsafe import Markup
+
+from harness.commands.overview import Overview
+from harness.core.findings import NO_VERDICT_KINDS
+from harness.core.problem import label
+from harness.core.results import Environment, Where
+from harness.core.statistics import INTERVAL_LEVEL
+from harness.core.variant import split_name
+from harness.report import charts
+from harness.report.assessment import METHOD_NAMES
+from harness.report.terminal import duration, plain, quantity
+from harness.report.uploads import score_of
+
+# Rows of a table that are shown before it has to be opened.
+OPEN_ROWS = 12
+MOST_UPLOADS = 500
+_PLACES = {Where.EMULATOR: "Emulated {}", Where.GPU: "Local {}", Where.REMOTE: "The board's {}"}
+
+
+def render_page(overview: Overview) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("harness.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "duration": duration,
+        "quantity": quantity,
+        "label": label,
+        "place": _place,
+        "method": METHOD_NAMES.get,
+        "score": score_of,
+        "version": lambda name: split_name(name)[1],
+    }
+    templates.globals |= {
+        "charts": charts,
+        "INTERVAL_LEVEL": INTERVAL_LEVEL,
+        "MOST_UPLOADS": MOST_UPLOADS,
+        "NO_VERDICT_KINDS": NO_VERDICT_KINDS,
+        "OPEN_ROWS": OPEN_ROWS,
+    }
+    return templates.get_template("page.html").render(vars(overview))
+
+
+def _place(environment: Environment) -> str:
+    return _PLACES[environment.on].format(environment.gpu)
+
+
+def _printable(value: object) -> object:
+    """Drop control characters, and the surrogates that stand for a file name's stray bytes."""
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return plain(value).plain
+    return value
