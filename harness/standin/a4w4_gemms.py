@@ -14,6 +14,7 @@ from harness.standin.operators import operator
 from harness.standin.tuning import AITER_CONFIGS, Config, read_a4w4_table
 
 gemm_a4w4_blockscale = operator(extension.gemm_a4w4_blockscale)
+gemm_a4w4_blockscale_tune = operator(extension.gemm_a4w4_blockscale_tune)
 
 
 @operator

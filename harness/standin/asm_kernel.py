@@ -56,8 +56,9 @@ def imitate(call: Call, chosen: Plan) -> None:
     multiply(call, chosen.slice_k, alpha=alpha, shuffled=tile.shuffled, add=chosen.log2_split > 0)
     if tile.overhangs and n % tile.n and not chosen.log2_split:
         # On the hardware these zeros race with the right values. Here they always win.
-        out = call.out
-        out.as_strided((m - 1, -n % tile.n), (out.stride(0), 1), out.storage_offset() + n).zero_()
+        out, stride = call.out, call.out.stride(0)
+        size = m - 1, min(-n % tile.n, stride)
+        out.as_strided(size, (stride, 1), out.storage_offset() + n).zero_()
 
 
 def multiply(

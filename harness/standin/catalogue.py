@@ -16,7 +16,8 @@ class Catalogue:
     modules: frozenset[str]  # Packages included.
     moved: dict[str, str]  # Old module path -> present one.
     operators: frozenset[str]  # What `import aiter` puts in `torch.ops.aiter`.
-    # For the modules that we serve: name -> the aiter module it stands for, or "" for other values.
+    # For the modules that we serve: name -> "" for aiter's own values, or else what the name was
+    # imported as, in the form `module` or `module:name`.
     names: dict[str, dict[str, str]]
 
 

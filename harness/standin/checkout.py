@@ -60,7 +60,11 @@ class CheckoutFinder(StandinFinder):
     def offered(self, name: str) -> dict[str, Any]:
         if name != "aiter":
             return {**super().offered(name), "compile_ops": _compile_ops}
+        from harness.standin import operators
+
         vars(importlib.import_module("aiter"))["logger"] = chip.logger
+        guard = importlib.import_module("aiter.jit.utils.torch_guard")
+        vars(guard)["aiter_lib"] = operators.library()
         modules = [importlib.import_module(module) for module in REEXPORTED]
         return {key: value for module in modules for key, value in vars(module).items()}
 

@@ -9,6 +9,10 @@ COMPUTE_UNITS = 256
 logger = logging.getLogger("aiter")
 
 
+def AiterTritonLogger() -> logging.Logger:
+    return logging.getLogger("AITER_TRITON")
+
+
 def get_arch() -> str:
     return ARCH
 

@@ -1,6 +1,8 @@
 """What aiter compiles from C++, apart from the assembly GEMM. A checkout uses these too."""
 
 # mypy: disallow-untyped-defs=False, disallow-incomplete-defs=False
+from types import SimpleNamespace
+
 import torch
 import triton
 import triton.language as tl
@@ -12,6 +14,20 @@ from harness.standin.catalogue import gap
 from harness.standin.formats import round_up
 from harness.standin.rounding import packed_codes, scale_bytes
 from harness.standin.tiles import shuffled_scales
+
+CK_KERNELS = 20
+_MODULES = {
+    "module_gemm_a4w4_asm": "gemm_a4w4_asm",
+    "module_gemm_a4w4_blockscale": "gemm_a4w4_blockscale",
+    "module_gemm_a4w4_blockscale_tune": "gemm_a4w4_blockscale_tune",
+}
+
+
+def get_module(md_name: str) -> SimpleNamespace:
+    """A compiled module, which submissions call directly to save Python's overhead."""
+    if md_name not in _MODULES:
+        raise gap(f"the compiled {md_name}")
+    return SimpleNamespace(**{_MODULES[md_name]: getattr(torch.ops.aiter, _MODULES[md_name])})
 
 
 def gemm_a4w4_blockscale(
@@ -30,6 +46,20 @@ def gemm_a4w4_blockscale(
         raise gap(f"gemm_a4w4_blockscale with splitK = {splitK} and K = {k}")
     multiply(call, k)
     return Out
+
+
+def gemm_a4w4_blockscale_tune(
+    XQ: Tensor,
+    WQ: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    Out: Tensor,
+    kernelId: int,
+    splitK: int = 0,
+) -> Tensor:
+    if kernelId not in range(CK_KERNELS):
+        raise RuntimeError(f"kernelId must be from 0 to {CK_KERNELS - 1}, got {kernelId}")
+    return gemm_a4w4_blockscale(XQ, WQ, x_scale, w_scale, Out, splitK)
 
 
 def get_padded_m(M: int, N: int, K: int, gl: int) -> int:

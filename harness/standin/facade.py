@@ -1,6 +1,7 @@
 """aiter's tree of modules, built on demand from the few modules that implement it."""
 
 import importlib
+import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,10 +13,10 @@ from typing import Any, NoReturn
 
 from harness.core.errors import Unsupported
 from harness.standin import tables
+from harness.standin.asm_tiles import TILES
 from harness.standin.catalogue import catalogue, gap
-from harness.standin.folder import TRITON_CONFIGS, refuse_files
+from harness.standin.folder import ASSEMBLY, NEEDS_SOURCE, TRITON_CONFIGS, refuse_code
 
-NEEDS_SOURCE = "the stand-in has none of aiter's own code; set aiter_source to a checkout"
 _TRITON = "aiter.ops.triton"
 
 # An aiter module has those of its real names that the listed modules define; `module:name` takes
@@ -23,7 +24,7 @@ _TRITON = "aiter.ops.triton"
 # submission that patches aiter expects. Packages only re-export, so they pass nothing on.
 SOURCES: dict[str, tuple[str, ...]] = {
     "aiter": ("a4w4_gemms", "quant_types", "dtypes", "chip", "operators"),
-    "aiter.jit.core": ("tuning", "chip", "operators"),
+    "aiter.jit.core": ("tuning", "chip", "operators", "extension:get_module"),
     "aiter.jit.utils.chip_info": ("chip",),
     "aiter.jit.utils.torch_guard": ("operators",),
     "aiter.ops.enum": ("dtypes",),
@@ -41,6 +42,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     f"{_TRITON}.gemm.basic.gemm_afp4wfp4_pre_quant_atomic": ("a16_gemms",),
     f"{_TRITON}.gluon.gemm_afp4wfp4": ("afp4_kernels:_gemm_afp4wfp4_reduce_kernel",),
     f"{_TRITON}.quant": ("quantiser",),
+    f"{_TRITON}.quant.fused_mxfp4_quant": ("quantiser",),
     f"{_TRITON}.quant.quant": ("quantiser",),
     f"{_TRITON}.utils._triton.arch_info": ("chip",),
     f"{_TRITON}.utils._triton.kernel_repr": ("tiles",),
@@ -49,6 +51,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     f"{_TRITON}.utils.core": (),
     f"{_TRITON}.utils.device_info": ("chip",),
     f"{_TRITON}.utils.gemm_config_utils": ("tuning",),
+    f"{_TRITON}.utils.logger": ("chip",),
 }
 
 
@@ -68,7 +71,7 @@ class Facade(ModuleType):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         if not target:
             raise gap(f"{self.__name__}.{name}")
-        return importlib.import_module(target)
+        return pkgutil.resolve_name(target)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -83,7 +86,7 @@ class Facade(ModuleType):
         """`import *` asks for everything, so a gap must wait until it is used."""
         public = {n: t for n, t in catalogue().names[self.__name__].items() if n[0] != "_"}
         for name, target in public.items():
-            if target not in served():
+            if not target or (target in catalogue().modules and target not in served()):
                 vars(self).setdefault(name, _Gap(f"{self.__name__}.{name}"))
         return list(public)
 
@@ -97,12 +100,13 @@ class StandinFinder(MetaPathFinder, Loader):
     @cached_property
     def package(self) -> Path:
         package = self.root / "aiter"
-        for name in served():
-            _file(self.root, name).parent.mkdir(parents=True, exist_ok=True)
-            _file(self.root, name).touch()
+        # Empty files, so that a submission which looks before it opens goes on to open.
+        kernels = [self.root / ASSEMBLY / f"{tile.stem}.co" for tile in TILES.values()]
+        for file in (*kernels, *(_file(self.root, name) for name in served())):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch()
         tables.write(package)
-        refuse_files(package, f"cannot be opened: {NEEDS_SOURCE}", suffix=".py")
-        refuse_files(self.root / "hsa", f"cannot be opened: {NEEDS_SOURCE}")
+        refuse_code(self.root)
         return package
 
     def find_spec(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.standin.checkout import CheckoutFinder
 from harness.standin.facade import StandinFinder
-from harness.standin.folder import RUNNER_ROOT, refuse_files
+from harness.standin.folder import redirect_runner_paths
 
 
 def install(scratch: Path, source: Path | None = None) -> None:
@@ -15,5 +15,6 @@ def install(scratch: Path, source: Path | None = None) -> None:
     A checkout holds gfx950 machine code, so it needs the emulator.
     """
     root = scratch.resolve() / "aiter"
-    sys.meta_path.insert(0, CheckoutFinder(root, source) if source else StandinFinder(root))
-    refuse_files(RUNNER_ROOT, "exists only on the board's runner; start from aiter.__file__")
+    finder = CheckoutFinder(root, source) if source else StandinFinder(root)
+    sys.meta_path.insert(0, finder)
+    redirect_runner_paths(lambda: finder.package.parent)

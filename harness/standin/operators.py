@@ -15,9 +15,9 @@ R = TypeVar("R")
 def operator(function: Callable[P, R]) -> Callable[P, R]:
     """Register `function`, with the schema that its annotations give, and call it that way."""
     name = function.__name__
-    _library().define(name + torch.library.infer_schema(function, mutates_args="unknown"))
+    library().define(name + torch.library.infer_schema(function, mutates_args="unknown"))
     for device in ("CUDA", "CPU"):
-        _library().impl(name, function, device)
+        library().impl(name, function, device)
 
     @wraps(function)
     def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -30,6 +30,11 @@ def operator(function: Callable[P, R]) -> Callable[P, R]:
 def torch_compile_guard(*args: Any, **kwargs: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """aiter's decorator for hiding a function from torch.compile; eager results are the same."""
     return lambda function: function
+
+
+@cache
+def library() -> torch.library.Library:
+    return _Library("aiter", "FRAGMENT")
 
 
 def name_gaps() -> None:
@@ -45,6 +50,7 @@ class _Namespace(torch._ops._OpNamespace):
         return super().__getattr__(name)
 
 
-@cache
-def _library() -> torch.library.Library:
-    return torch.library.Library("aiter", "FRAGMENT")
+class _Library(torch.library.Library):
+    def define(self, schema: str, *args: Any, **kwargs: Any) -> Any:
+        # A checkout names the namespace twice, over which torch stumbles when the process exits.
+        return super().define(schema.removeprefix("aiter::"), *args, **kwargs)

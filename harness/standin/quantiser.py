@@ -23,6 +23,11 @@ def dynamic_mxfp4_quant(x: Tensor, scaling_mode: str = "even") -> tuple[Tensor, 
     return codes, scales
 
 
+def fused_flatten_mxfp4_quant(x: Tensor) -> tuple[Tensor, Tensor]:
+    m, _, _ = x.shape
+    return dynamic_mxfp4_quant(x.reshape(m, -1))
+
+
 @triton.jit
 def _mxfp4_quant_op(x, BLOCK_SIZE_N, BLOCK_SIZE_M, MXFP4_QUANT_BLOCK_SIZE):
     groups: tl.constexpr = BLOCK_SIZE_N // MXFP4_QUANT_BLOCK_SIZE

@@ -24,12 +24,12 @@ def packed_codes(blocks, scales, TIES_AWAY: tl.constexpr):
     bits = tl.minimum(tl.abs(blocks) * inverse[:, :, None], 6.0).to(tl.int32, bitcast=True)
     if TIES_AWAY:
         bits |= 1
-    # FP4 values lie half a binade apart, from binade 1 up. Adding 2^22 binades leaves a float32
-    # with just that spacing, so the addition rounds and the low bits count the steps.
+    # FP4 values lie half a binade apart, from binade 1 up. The float32 that is 2^22 binades has
+    # just that spacing, so adding it rounds, and the low byte counts the steps. That byte starts
+    # from two for each binade above 1, which makes the count the code.
     binade = tl.maximum(bits >> 23, 127)
-    anchor = ((binade + 22) << 23).to(tl.float32, bitcast=True)
-    steps = (bits.to(tl.float32, bitcast=True) + anchor).to(tl.int32, bitcast=True) & 7
-    sign = (blocks.to(tl.int32, bitcast=True) >> 28) & 8
-    codes = (steps + 2 * (binade - 127)) | sign
+    anchor = (binade * ((1 << 23) + 2) + ((22 << 23) - 2 * 127)).to(tl.float32, bitcast=True)
+    codes = (bits.to(tl.float32, bitcast=True) + anchor).to(tl.int32, bitcast=True)
+    codes |= (blocks.to(tl.int32, bitcast=True) >> 28) & 8
     low, high = codes.reshape(blocks.shape[0], blocks.shape[1] * blocks.shape[2] // 2, 2).split()
     return (low | high << 4).to(tl.uint8)

@@ -5,6 +5,7 @@ python tests/standin/survey.py CHECKOUT
 
 import ast
 import json
+import re
 import sys
 from functools import cache
 from importlib.util import resolve_name
@@ -41,7 +42,7 @@ def survey(checkout):
     namespaces = {}
 
     def names(module):
-        """Name -> the aiter module that it stands for, or "". A cycle sees what is bound so far."""
+        """Name -> what it is imported from, or "". A cycle sees what is bound so far."""
         if module in namespaces:
             return namespaces[module]
         found = namespaces[module] = {}
@@ -49,7 +50,7 @@ def survey(checkout):
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     target = alias.name if alias.asname else alias.name.partition(".")[0]
-                    found[alias.asname or target] = target if target in modules else ""
+                    found[alias.asname or target] = target if target in modules else foreign(target)
             elif isinstance(node, ast.ImportFrom):
                 source = origin(module, node)
                 theirs = names(source) if source in modules else {}
@@ -59,7 +60,7 @@ def survey(checkout):
                         public = literal(source, "__all__") or [n for n in theirs if n[0] != "_"]
                         found |= {name: theirs.get(name, "") for name in public}
                     else:
-                        default = child if child in modules else ""
+                        default = child if child in modules else foreign(f"{source}:{alias.name}")
                         found[alias.asname or alias.name] = theirs.get(alias.name, default)
             else:
                 found |= dict.fromkeys(bound(node), "")
@@ -104,6 +105,12 @@ def survey(checkout):
         "operators": " ".join(sorted(operators)),
         "names": {module: attributes(module) for module in sorted(served())},
     }
+
+
+def foreign(target):
+    """`target`, if it is from a package that the harness is sure to have."""
+    package = re.split("[.:]", target)[0]
+    return target if package in {"numpy", "torch", "triton", *sys.stdlib_module_names} else ""
 
 
 def statements(node):
