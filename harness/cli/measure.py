@@ -8,6 +8,7 @@ from harness.cli.options import (
     JobsOption,
     JsonOption,
     OnOption,
+    RayOption,
     VariantsArgument,
     WaitOption,
     workspace_context,
@@ -43,11 +44,12 @@ def check(
     fresh: FreshOption = False,
     wait: WaitOption = False,
     jobs: JobsOption = None,
+    ray: RayOption = None,
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Say whether variants are right, and whether the board would take them."""
-    with workspace_context(jobs) as context:
+    with workspace_context(jobs, ray) as context:
         variants = select_variants(context.workspace, names or [])
         if official:
             environment = official_environment(context, on)
@@ -89,11 +91,12 @@ def bench(
     fresh: FreshOption = False,
     wait: WaitOption = False,
     jobs: JobsOption = None,
+    ray: RayOption = None,
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Check variants, time those that pass, and name a winner if there is one."""
-    with workspace_context(jobs) as context:
+    with workspace_context(jobs, ray) as context:
         variants = select_variants(context.workspace, names or [])
         if official:
             environment = official_environment(context, on)

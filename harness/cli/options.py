@@ -27,11 +27,14 @@ OnOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 JobsOption = Annotated[int | None, typer.Option(min=1, help="How many workers may run at once.")]
+RayOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
+]
 WaitOption = Annotated[bool, typer.Option("--wait", help="On a rate limit, wait for the next run.")]
 
 
 @contextmanager
-def workspace_context(jobs: int | None = None) -> Iterator[Context]:
+def workspace_context(jobs: int | None = None, ray: str | None = None) -> Iterator[Context]:
     """The current folder's workspace, with progress on standard error while it is open."""
-    with show_progress() as progress, open_context(Path.cwd(), progress, jobs) as context:
+    with show_progress() as progress, open_context(Path.cwd(), progress, jobs, ray) as context:
         yield context

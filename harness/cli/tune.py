@@ -9,6 +9,7 @@ from harness.cli.options import (
     JobsOption,
     JsonOption,
     OnOption,
+    RayOption,
     VariantArgument,
     WaitOption,
     workspace_context,
@@ -19,6 +20,7 @@ from harness.core.errors import Exit
 from harness.core.findings import Verdict
 from harness.core.results import Where
 from harness.report.terminal import print_json
+from harness.runner.cluster import RayExecutor
 from harness.workspace.variants import find_variant
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ def tune(
     on: OnOption = On.AUTO,
     budget_s: BudgetOption = None,
     jobs: JobsOption = None,
+    ray: RayOption = None,
     wait: WaitOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -55,10 +58,18 @@ def tune(
     from harness.commands.tune.workflow import tune_variant  # Optuna is slow to import
     from harness.report.tuning import print_tuning, tuning_document
 
-    workers = jobs or min(len(os.sched_getaffinity(0)), MAX_WORKERS)
-    with workspace_context(workers) as context, budget.enforced():
+    cores = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+    with workspace_context(jobs or (None if ray else cores), ray) as context, budget.enforced():
         variant = find_variant(context.workspace, name)
-        tuning = tune_variant(context, variant, choose_environment(context, on), budget, workers)
+        here = choose_environment(context, On.EMULATOR if on is On.REMOTE else on)
+        if isinstance(context.executor, RayExecutor):
+            cores = context.executor.capacity(here.on)
+        if on is On.REMOTE:
+            from harness.commands.tune.board import tune_on_board
+
+            tuning = tune_on_board(context, variant, budget, jobs or cores, wait)
+        else:
+            tuning = tune_variant(context, variant, here, budget, jobs or cores)
     if as_json:
         print_json(tuning_document(tuning))
     else:

@@ -1,13 +1,14 @@
 """What every workflow works with."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.problem import Problem
 from harness.core.progress import Progress
 from harness.ledger.database import Ledger, open_ledger
+from harness.runner.cluster import RayExecutor
 from harness.runner.executor import Executor
 from harness.runner.local import LocalExecutor
 from harness.workspace.folder import Workspace, find_workspace
@@ -26,8 +27,14 @@ class Context:
 
 
 @contextmanager
-def open_context(start: Path, progress: Progress, jobs: int | None = None) -> Iterator[Context]:
+def open_context(
+    start: Path, progress: Progress, jobs: int | None = None, ray: str | None = None
+) -> Iterator[Context]:
     """Open the workspace at or above `start`. `jobs` limits the workers that run at once."""
     workspace = find_workspace(start)
-    with open_ledger(workspace.ledger_path) as ledger:
-        yield Context(workspace, ledger, LocalExecutor(workspace.cache, jobs, progress), progress)
+    with open_ledger(workspace.ledger_path) as ledger, ExitStack() as cleanup:
+        executor: Executor = LocalExecutor(workspace.cache, jobs, progress)
+        if ray is not None:
+            progress.step(f"joining the Ray cluster at {ray}")
+            executor = cleanup.enter_context(closing(RayExecutor(ray, jobs)))
+        yield Context(workspace, ledger, executor, progress)

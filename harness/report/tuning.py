@@ -26,7 +26,7 @@ def print_tuning(tuning: Tuning) -> None:
     if environment.on is Where.EMULATOR:
         _print_counts(tuning)
         say("\nCounts are not times, so there is no winner and no new version. For those, tune")
-        say("on a machine with a GPU, or with `--on remote`, which starts from these tiles.")
+        say("on a machine with a GPU, or with `--on remote`, which reuses these verdicts.")
         return
     if tuning.decisions:
         rows = map(_decision_row, search.shapes, tuning.decisions)
@@ -40,11 +40,11 @@ def tuning_document(tuning: Tuning) -> dict[str, object]:
     standing = tuning.standing(child)
     decisions = tuning.decisions or [None] * len(search.shapes)
     return {
-        "on": tuning.environment.on,
-        "gpu": tuning.environment.gpu,
         "winner": None,
         "results": [],
         **(assessment_document(tuning.assessment) if tuning.assessment else {}),
+        "on": tuning.environment.on,
+        "gpu": tuning.environment.gpu,
         "parent": search.variant.name,
         "written": child and child.name,
         "path": child and child.path,
@@ -105,7 +105,7 @@ def _print_conclusion(tuning: Tuning) -> None:
     if tuning.interruption:
         say(f"Stopped early: {tuning.interruption}.", "yellow")
     if not child:
-        if any(decision.after_ns for decision in tuning.decisions):
+        if tuning.decisions and all(decision.after_ns for decision in tuning.decisions):
             say(f"No tile beat those of {parent.name}, so no version was written.", "bold")
         else:
             say("No version was written. Run the command again to go on from here.", "bold")
@@ -127,7 +127,8 @@ def _print_conclusion(tuning: Tuning) -> None:
     elif tuning.assessment and tuning.assessment.checks[-1].verdict is Verdict.FAIL:
         say(f"{parent.name} fails its own, so there is nothing to compare with.")
     else:
-        say(f"The gain is not confirmed: run `harness bench {parent.name} {child.name}`.")
+        command = f"harness bench {parent.name} {child.name} --on {tuning.environment.on}"
+        say(f"The gain is not confirmed: run `{command}`.")
 
 
 def _gain(gap: Gap) -> str:

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from harness.core.errors import NoVerdict
 
@@ -20,6 +20,7 @@ class Budget:
         self.total_s = total_s
         self.now = clock
         self._started = clock()
+        self._enforcing = False
         self.ends_at = self._started + total_s - MARGIN_S
 
     @property
@@ -38,8 +39,9 @@ class Budget:
             raise OutOfTime
 
         previous = signal.signal(signal.SIGALRM, interrupt)
-        signal.setitimer(signal.ITIMER_REAL, max(self.left_s, 0.001))
+        self._enforcing = True
         try:
+            self._set_alarm(self.left_s)
             yield
         except OutOfTime:
             raise NoVerdict(
@@ -48,3 +50,16 @@ class Budget:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, previous)
+            self._enforcing = False
+
+    @contextmanager
+    def reserving(self, reserve_s: float) -> Iterator[None]:
+        """Leave the block, wherever it has got to, when only this much of the budget is left."""
+        with suppress(OutOfTime):
+            self._set_alarm(self.left_s - reserve_s)
+            yield
+        self._set_alarm(self.left_s)
+
+    def _set_alarm(self, after_s: float) -> None:
+        if self._enforcing:
+            signal.setitimer(signal.ITIMER_REAL, max(after_s, 0.001))  # 0 would switch it off

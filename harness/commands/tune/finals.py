@@ -48,7 +48,7 @@ def hold_finals(sweeper: Sweeper, stop_at: float) -> list[Decision]:
 
 def finalists(shape: ShapeSearch) -> list[Tile]:
     """The file's own tile if it runs, then the fastest others."""
-    fastest = [(trial.tile, trial.time_ns or 0) for trial in shape.fastest[:FINALISTS]]
+    fastest = list(shape.times_ns.items())[:FINALISTS]
     close = [tile for tile, time_ns in fastest if time_ns <= IN_REACH * fastest[0][1]]
     return list(dict.fromkeys([shape.row.current] * own_tile_runs(shape) + close))
 

@@ -78,8 +78,8 @@ class Sweeper:
         shapes, budget = self.search.shapes, self.budget
         tried, sound = len(self.search.trials), sum(len(shape.sound) for shape in shapes)
         text = f"{doing}; {tried} tiles tried, {sound} sound"
-        if all(leaders := [shape.fastest[:1] for shape in shapes]):
-            best_ns = statistics.geometric_mean(first.time_ns or 0 for (first,) in leaders)
+        if all(times := [shape.times_ns.values() for shape in shapes]):
+            best_ns = statistics.geometric_mean(map(min, times))
             text += f", best {best_ns / 1e3:.2f} us"
         self.context.progress.step(text, int(budget.spent_s), int(budget.total_s))
 

@@ -65,6 +65,11 @@ class ShapeSearch:
         return sorted(timed, key=lambda trial: trial.time_ns or 0)
 
     @property
+    def times_ns(self) -> dict[Tile, float]:
+        """The same trials' times, in the same order."""
+        return {trial.tile: trial.time_ns for trial in self.fastest if trial.time_ns}
+
+    @property
     def leanest(self) -> list[Trial]:
         """The sound trials that have counts, fewest wave instructions first."""
         counted = [(t.counts.wave_instructions, t.tile, t) for t in self.sound if t.counts]

@@ -2,7 +2,7 @@
 
 from harness.commands.tune.study import propose
 from harness.commands.tune.sweeps import Sweeper, pack
-from harness.commands.tune.trials import ShapeSearch
+from harness.commands.tune.trials import Fate, ShapeSearch
 from harness.core.results import Where
 from harness.core.tiles import Tile
 
@@ -12,8 +12,10 @@ SHORTEST_WAVE_S, LONGEST_WAVE_S = 10, 60
 # Of the time that is left for the last wave, compiling gets this much and timing the rest.
 COMPILING_SHARE = 0.55
 TOO_SHORT_S = 5
-# More tiles are proposed than a wave can compile, because impossible ones take no time.
-TILES_PER_WORKER = 4
+# For each shape in a wave: about twice what there is time to compile, if that takes seconds.
+COMPILED_PER_WORKER = 2
+# Impossible tiles take no time, so more are proposed where they abound, up to this many times.
+MOST_SURPLUS = 6
 FEWEST_TILES = 16
 
 
@@ -22,9 +24,9 @@ def search_in_waves(sweeper: Sweeper, stop_at: float) -> None:
     shapes, now = sweeper.search.shapes, sweeper.budget.now
     on_gpu = sweeper.environment.on is Where.GPU
     wave_s = min(max((stop_at - now()) / WAVES, SHORTEST_WAVE_S), LONGEST_WAVE_S)
-    count = max(FEWEST_TILES, TILES_PER_WORKER * sweeper.workers)
     while True:
-        batches = pack([propose(shape, _costs(shape, on_gpu), count) for shape in shapes])
+        tiles = [propose(s, _costs(s, on_gpu), _wanted(s, sweeper.workers)) for s in shapes]
+        batches = pack(tiles)
         share = COMPILING_SHARE if on_gpu else 1
         sweeper.screen(batches, now() + min(wave_s, share * (stop_at - now())))
         if on_gpu:
@@ -33,9 +35,15 @@ def search_in_waves(sweeper: Sweeper, stop_at: float) -> None:
             return
 
 
+def _wanted(shape: ShapeSearch, workers: int) -> int:
+    compiled = sum(trial.fate is not Fate.RAISES for trial in shape.trials.values())
+    surplus = min((len(shape.trials) + 3) / (compiled + 1), MOST_SURPLUS)
+    return max(FEWEST_TILES, round(COMPILED_PER_WORKER * workers * surplus))
+
+
 def _costs(shape: ShapeSearch, on_gpu: bool) -> dict[Tile, float]:
     if on_gpu:
-        return {trial.tile: trial.time_ns for trial in shape.sound if trial.time_ns}
+        return shape.times_ns
     return {t.tile: 1 + t.counts.wave_instructions for t in shape.sound if t.counts}
 
 

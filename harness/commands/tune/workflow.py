@@ -25,6 +25,8 @@ from harness.workspace.variants import all_variants, write_next_version
 # What follows the search: the finals, the check and the comparison with the parent.
 CLOSING_S = 55
 CLOSING_SHARES = (0.1, 0.5)
+# Of that time, what a slow last wave may take, and what the finals may take of the rest.
+OVERRUN_SHARE = 0.2
 FINALS_SHARE = 0.25
 # One round of that comparison: two processes, which start the GPU and time every case.
 ROUND_S = 7
@@ -50,17 +52,20 @@ class Tuning:
         return self.assessment.checks[0] if self.assessment else None
 
     def standing(self, variant: Variant | None) -> Standing | None:
-        standings = self.assessment and self.assessment.standings
-        entries = standings.entries if standings and variant else ()
-        return next((each for each in entries if variant and each.variant == variant.name), None)
+        if not (variant and self.assessment and (standings := self.assessment.standings)):
+            return None
+        return next((each for each in standings.entries if each.variant == variant.name), None)
 
 
 def tune_variant(
     context: Context, variant: Variant, environment: Environment, budget: Budget, workers: int
 ) -> Tuning:
     """Tune on a local GPU, or on the emulator prune and count."""
-    sweeper = begin(context, variant, environment, budget, workers)
-    tuning = Tuning(environment, sweeper.search)
+    search = begin(context, variant, environment)
+    if blocked := obstacle(context.problem, variant, environment):
+        raise NoVerdict(f"cannot tune {variant.name} here: {blocked.message}.")
+    sweeper = Sweeper(context, search, environment, budget, workers)
+    tuning = Tuning(environment, search)
     try:
         if environment.on is Where.EMULATOR:
             search_in_waves(sweeper, budget.now() + 0.9 * budget.left_s)
@@ -73,19 +78,15 @@ def tune_variant(
     return tuning
 
 
-def begin(
-    context: Context, variant: Variant, environment: Environment, budget: Budget, workers: int
-) -> Sweeper:
+def begin(context: Context, variant: Variant, environment: Environment) -> Search:
     """Refuse a file that no table could save, and take up its search."""
     for finding in source_findings(variant, context.problem):
         if finding.severity is Severity.ERROR:
             raise Refused(f"cannot tune {variant.name}: {finding.message}")
     search = open_search(context, variant, environment)
-    if blocked := obstacle(context.problem, variant, environment):
-        raise NoVerdict(f"cannot tune {variant.name} here: {blocked.message}.")
     if search.trials:
         context.progress.note(f"Resuming after {len(search.trials)} tiles.")
-    return Sweeper(context, search, environment, budget, workers)
+    return search
 
 
 def write_child(context: Context, search: Search, decisions: Sequence[Decision]) -> Variant | None:
@@ -106,7 +107,8 @@ def _tune_on_gpu(sweeper: Sweeper, tuning: Tuning) -> None:
     context, budget, environment = sweeper.context, sweeper.budget, sweeper.environment
     least_s, most_s = (share * budget.total_s for share in CLOSING_SHARES)
     closing_s = min(max(CLOSING_S, least_s), most_s)
-    search_in_waves(sweeper, budget.ends_at - closing_s)
+    with budget.reserving((1 - OVERRUN_SHARE) * closing_s):
+        search_in_waves(sweeper, budget.ends_at - closing_s)
     tuning.decisions = hold_finals(sweeper, budget.now() + FINALS_SHARE * budget.left_s)
     tuning.child = write_child(context, sweeper.search, tuning.decisions)
     if not tuning.child:

@@ -1,0 +1,211 @@
+"""Running jobs as tasks of a Ray cluster. Each task starts ordinary workers on its node."""
+
+import hashlib
+import logging
+import os
+import pickle
+import socket
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import harness
+from harness.core.errors import HarnessError, NoVerdict
+from harness.core.jobs import Job, Outcome, Task
+from harness.core.progress import Progress, Silent
+from harness.core.results import Environment, Where
+from harness.runner.executor import Comparison
+from harness.runner.local import GPU_WORKERS
+from harness.runner.process import run_job
+from harness.runner.rounds import run_rounds
+
+# Sweeps that only compile and check hardly use the GPU, so many can share one.
+SWEEPS_PER_GPU = 16
+# How often a job is run again after its node or its Ray worker is lost.
+RETRIES = 3
+CONNECT_TIMEOUT_S = 5
+# How often to ask, while waiting, whether any node is left that could do the work.
+WATCH_S = 10
+
+_Result = TypeVar("_Result")
+# What a task calls, and the options that place it.
+_Errand = tuple[Callable[[], _Result], dict[str, Any]]
+
+
+class RayExecutor:
+    def __init__(self, address: str, workers: int | None = None) -> None:
+        """Connect, and make sure that every node has this very harness."""
+        self._ray = _connect(address)
+        self._workers = workers
+        # Without max_calls, Ray replaces its worker after each GPU task, and torch is loaded anew.
+        self._task = self._ray.remote(max_retries=RETRIES, max_calls=0)(_portable_entry())
+        self._on_each_node("CPU", harness_version)
+
+    def close(self) -> None:
+        self._ray.shutdown()
+
+    def capacity(self, on: Where) -> int:
+        """How many sweeps the cluster can run at once."""
+        resources = self._ray.cluster_resources()
+        cores, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
+        return max(1, min(cores, gpus * SWEEPS_PER_GPU) if on is Where.GPU else cores)
+
+    def gpu(self) -> Environment | None:
+        return self._environment
+
+    def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
+        return self._run([(partial(_run_here, job), {"num_gpus": _share(job)}) for job in jobs])
+
+    def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:
+        progress.step(f"timing {', '.join(comparison.jobs)} on one GPU of the cluster")
+        rounds = partial(run_rounds, comparison, _run_here, Silent())
+        ((_, outcomes),) = self._run([(rounds, {"num_gpus": 1})])
+        return outcomes
+
+    @cached_property
+    def _environment(self) -> Environment | None:
+        describe = partial(_run_here, Job(Task.DESCRIBE, Where.GPU))
+        outcomes = self._on_each_node("GPU", describe, num_gpus=1 / SWEEPS_PER_GPU)
+        kinds = {}
+        for node, outcome in outcomes:
+            if not (found := outcome.report.environment):
+                said = [finding.message for finding in outcome.report.findings]
+                why = said[0] if said else "torch sees none"
+                raise NoVerdict(
+                    f"cannot use the GPU of the Ray node {node}: {why}. "
+                    "Repair torch or the driver there, or use `--on emulator`."
+                )
+            kinds[found] = node
+        if len(kinds) > 1:
+            listed = " and ".join(f"{node} has {kind.details}" for kind, node in kinds.items())
+            raise HarnessError(
+                f"the cluster's GPUs differ, so their results cannot be mixed: {listed}. "
+                "Start the odd nodes with `--num-gpus 0`."
+            )
+        return next(iter(kinds), None)
+
+    def _on_each_node(
+        self, resource: str, call: Callable[[], _Result], **options: float
+    ) -> list[tuple[str, _Result]]:
+        """Each result with the name of its node, for the nodes that have the resource."""
+        pin = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+        nodes = [n for n in self._ray.nodes() if n["Alive"] and resource in n["Resources"]]
+        # Softly, so that a node which is lost just now does not end the command.
+        places = [{"scheduling_strategy": pin(node["NodeID"], soft=True)} for node in nodes]
+        results = self._run([(call, {"num_cpus": 0, **options, **place}) for place in places])
+        return [(nodes[at]["NodeManagerHostname"], result) for at, result in results]
+
+    def _run(self, errands: Sequence[_Errand[_Result]]) -> Iterator[tuple[int, _Result]]:
+        waiting = deque(enumerate(errands))
+        running: dict[Future[Any], tuple[int, Any]] = {}
+        try:
+            while waiting or running:
+                while waiting and len(running) < (self._workers or len(errands)):
+                    at, (call, options) = waiting.popleft()
+                    task = self._task.options(**options)
+                    reference = task.remote(harness_version(), pickle.dumps(call))
+                    running[reference.future()] = at, reference
+                done, _ = wait(running, WATCH_S, FIRST_COMPLETED)
+                for future in done:
+                    yield running.pop(future)[0], self._result(future)
+                for at, _ in () if done else running.values():
+                    self._require("GPU" if errands[at][1].get("num_gpus") else "CPU")
+        finally:
+            for _, reference in running.values():
+                self._ray.cancel(reference)
+
+    def _result(self, future: Future[Any]) -> Any:
+        try:
+            node, result = future.result()
+        except self._ray.exceptions.RayError as fault:
+            cause = _one_line(getattr(fault, "cause", None) or fault)
+            raise NoVerdict(f"the Ray cluster could not run a job: {cause}") from fault
+        if result is None:
+            raise HarnessError(
+                f"the Ray node {node} has another version of the harness, or none. "
+                "Install this one in the Python that runs Ray there, and restart the node."
+            )
+        return pickle.loads(result)
+
+    def _require(self, resource: str) -> None:
+        if not self._ray.cluster_resources().get(resource):
+            raise NoVerdict(f"the Ray cluster has no node with a {resource} left. Add one.")
+
+
+@cache
+def harness_version() -> str:
+    """A hash of the code, since a checkout's version number says little."""
+    sources = sorted(Path(harness.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _portable_entry() -> Callable[[str, bytes], tuple[str, bytes | None]]:
+    """Ray sends a nested function by value, so this one runs whatever the node has installed."""
+
+    def harness_job(version: str, call: bytes) -> tuple[str, bytes | None]:
+        try:
+            from harness.runner.cluster import harness_version as installed
+        except ImportError:
+            return socket.gethostname(), None
+        result = pickle.dumps(pickle.loads(call)()) if installed() == version else None
+        return socket.gethostname(), result
+
+    return harness_job
+
+
+def _run_here(job: Job) -> Outcome:
+    folder = os.environ.get("HARNESS_CACHE") or Path.home() / ".cache" / "popcorn-harness"
+    return run_job(job, Path(folder).resolve())
+
+
+def _share(job: Job) -> float:
+    """How much of a GPU a job reserves. One that takes times has it to itself."""
+    if job.on is not Where.GPU:
+        return 0
+    return 1 if job.samples else 1 / (SWEEPS_PER_GPU if job.task is Task.SWEEP else GPU_WORKERS)
+
+
+def _connect(address: str) -> Any:
+    try:
+        import ray
+    except ImportError as missing:
+        raise HarnessError(
+            "--ray needs Ray. Install it with `pip install 'popcorn-harness[ray]'`."
+        ) from missing
+    address = address.strip()
+    if address != "auto":
+        _require_listener(address)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError, ImportError, ray.exceptions.RayError) as fault:
+        raise NoVerdict(
+            f"cannot join the Ray cluster at {address}: {_one_line(fault)} "
+            "Run this on one of its nodes, or from outside use ray://HOST:10001."
+        ) from fault
+    return ray
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    try:
+        parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError(address)
+        socket.create_connection((parts.hostname, parts.port), CONNECT_TIMEOUT_S).close()
+    except ValueError as malformed:
+        raise HarnessError(
+            f"{address!r} is not a Ray address. Give HOST:PORT, ray://HOST:PORT or auto."
+        ) from malformed
+    except OSError as fault:
+        raise NoVerdict(
+            f"no Ray cluster answers at {address}: {fault.strerror or fault}. "
+            "Check the address, or start one with `ray start --head`."
+        ) from fault
+
+
+def _one_line(fault: BaseException) -> str:
+    return " ".join(f"{type(fault).__name__}: {fault}".split())[:300].rstrip(".") + "."
