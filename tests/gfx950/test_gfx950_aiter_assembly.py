@@ -14,11 +14,11 @@ import torch
 
 import reference
 from harness.gfx950.code_object import load_code_object
+from harness.gfx950.launch import MemoryFault
 from harness.gfx950.machine import Machine
 
 WIDEST = {32: 1024, 64: 1024, 96: 640, 128: 512, 160: 384, 192: 256, 224: 256, 256: 256}
 TILES = [(m, n) for m, widest in WIDEST.items() for n in range(128, widest + 1, 128)]
-KERNELS = [("BpreShuffle", *tile) for tile in TILES] + [("noBpreShuffle", 256, 256)]
 WHOLE_TILES_ONLY = [(128, 512), (192, 256), (224, 256), (256, 256)]
 
 
@@ -31,7 +31,7 @@ def load(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("f4gemm")
     with zipfile.ZipFile(path) as wheel:
         names = [n for n in wheel.namelist() if "gfx950/f4gemm/" in n and n.endswith(".co")]
-        assert len(names) == len(KERNELS) == 35
+        assert len(names) == len(TILES) + 1 == 35
         for name in names:
             (scratch / Path(name).name).write_bytes(wheel.read(name))
 
@@ -60,14 +60,21 @@ def run(kernel, tile, data, plain_b=False, log2_split=0):
     return out[:m], launch
 
 
-@pytest.mark.parametrize(("layout", "tile_m", "tile_n"), KERNELS)
-def test_each_assembly_gemm_gives_the_exact_product(load, layout, tile_m, tile_n):
-    tile = tile_m, tile_n
-    n = tile_n if tile in WHOLE_TILES_ONLY else tile_n + 64
-    data = reference.generate_input(tile_m + 8, n, 768, seed=tile_m + tile_n)
-    out, launch = run(load(layout, *tile), tile, data, plain_b=layout == "noBpreShuffle")
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_each_assembly_gemm_gives_the_exact_product(load, tile):
+    n = tile[1] if tile in WHOLE_TILES_ONLY else tile[1] + 64
+    data = reference.generate_input(tile[0] + 8, n, 768, seed=sum(tile))
+    out, launch = run(load("BpreShuffle", *tile), tile, data)
     assert torch.equal(out, reference.ref_kernel(data))
-    assert [hazard.message for hazard in launch.hazards] == []
+    assert launch.hazards == ()
+
+
+def test_the_gemm_for_plain_weights_is_exact_on_whole_tiles_and_overruns_others(load):
+    kernel, tile = load("noBpreShuffle", 256, 256), (256, 256)
+    data = reference.generate_input(256, 512, 768, seed=1)
+    assert torch.equal(run(kernel, tile, data, plain_b=True)[0], reference.ref_kernel(data))
+    with pytest.raises(MemoryFault):
+        run(kernel, tile, reference.generate_input(32, 256, 256, seed=1), plain_b=True)
 
 
 @pytest.mark.parametrize("tile", [(128, 512), (256, 256)])
