@@ -1,6 +1,7 @@
 """Making `device="cuda"` mean the right thing: the emulator, an AMD GPU or an NVIDIA GPU."""
 
 import functools
+import os
 import re
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -44,8 +45,10 @@ def open_device(job: Job, folder: Path) -> Machine | None:
     machine = None
     if job.on is Where.EMULATOR:
         from harness.gfx950.attach import attach
+        from harness.hip.install import install as install_hip
 
         machine = attach()
+        install_hip(machine, Path(os.environ["HARNESS_CACHE"]), folder)
     elif torch.version.hip:
         return None  # the file runs as it is, with the real aiter
     elif is_for_amd(job):

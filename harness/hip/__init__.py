@@ -1,0 +1,1 @@
+"""HIP extensions on the emulator, without ROCm."""

@@ -1,0 +1,218 @@
+"""Running clang: device code for gfx950, host code for this machine, and both only once."""
+
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from harness.core.errors import Unsupported
+from harness.hip import headers
+from harness.hip.cache import built, digest
+from harness.hip.diagnostics import CompileError, diagnose
+from harness.hip.source import Source
+from harness.hip.toolchain import Toolchain
+
+_NATIVE = Path(__file__).with_name("native")
+# Every unit is compiled as HIP and C++20, so that one precompiled header serves them all.
+_LANGUAGE = (
+    *("-x", "hip", "-std=c++20", "--offload-arch=gfx950", "-nogpuinc", "-nogpulib"),
+    *("-fuse-cuid=none", "-fPIC", "-w", "-fno-color-diagnostics", "-ferror-limit=5"),
+    *("-D__HIP_PLATFORM_AMD__=1", "-DUSE_ROCM=1", "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1"),
+)
+_DEVICE = ("--cuda-device-only", "--no-gpu-bundle-output", "-O3")
+_HOST = ("--cuda-host-only", "-O0", "-fno-strict-return", "-fvisibility-inlines-hidden")
+# The runner compiles cpp_sources as plain C++, usually with g++, which lets narrowing pass.
+_PLAIN_CPP = ("-U__HIPCC__", "-Wno-c++11-narrowing")
+_EMIT_HEADER = ("-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates")
+_HOST_FLAG = re.compile(r"-[DUI].|-Wno-")
+_IGNORED_FLAG = re.compile(
+    r"--?(std=|offload-arch|amdgpu-target|save-temps|use_fast_math|expt-|hip-|rocm-)"
+    r"|-(g|W(?!no-)|R|[lL]|v$|march=|mtune=|f(no-)?gpu-rdc|fopenmp)"
+)
+
+
+class Compiler:
+    def __init__(self, toolchain: Toolchain, cache: Path) -> None:
+        self.toolchain = toolchain
+        self._generated = headers.generated()
+        own = [path.read_text() for path in sorted(headers.OWN.rglob("*.h"))]
+        places = headers.OWN, headers.TORCH, headers.AMD, cache
+        recipe = _LANGUAGE, _DEVICE, _HOST, headers.TORCH_SCALARS
+        self.folder = cache / digest(
+            toolchain, torch.__version__, places, recipe, own, self._generated
+        )
+
+    def prepare_for_torch(self) -> None:
+        """Precompile torch's headers, which takes most of a minute the first time."""
+        with ThreadPoolExecutor() as pool:
+            _ = self._language
+            host = pool.submit(lambda: self._host_header)
+            _ = self._device_header, host.result()
+
+    def device_code(self, source: Source, flags: Sequence[str]) -> Path:
+        """The linked code object of the source's kernels."""
+        flags = [flag for flag in flags if not _IGNORED_FLAG.match(flag)]
+
+        def build(folder: Path) -> None:
+            header = self._device_header if source.uses_torch else None
+            lines = "-gline-tables-only", "-fdebug-compilation-dir=."
+            options = *_DEVICE, *lines, *self._device_libraries, *flags, "-o", "code.co"
+            self._compile(source, header, options, folder)
+
+        return built(self.folder / f"device-{_key(source, flags)}", build) / "code.co"
+
+    def host_code(self, source: Source, flags: Sequence[str], device_code: Path | None) -> Path:
+        """An object file that hands `device_code` to the runtime when it is loaded."""
+        flags = [flag for flag in flags if _HOST_FLAG.match(flag)]
+
+        def build(folder: Path) -> None:
+            header = self._host_header if source.uses_torch else None
+            embed = _cc1("-fcuda-include-gpubinary", device_code) if device_code else _PLAIN_CPP
+            self._compile(source, header, (*_HOST, *embed, *flags, "-o", "code.o"), folder)
+            if not device_code and b"__device_stub__" in (folder / "code.o").read_bytes():
+                raise CompileError(
+                    f"{source.name} is compiled as C++: move kernels to cuda_sources"
+                )
+
+        return (
+            built(self.folder / f"host-{_key(source, flags)}-{digest(device_code)}", build)
+            / "code.o"
+        )
+
+    def link(self, objects: Sequence[Path]) -> Path:
+        def build(folder: Path) -> None:
+            libraries = "-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python", self.runtime_library
+            # Symbolic, or libtorch's own copies of the inline functions that we edit would be used.
+            options = "-shared", "-fuse-ld=lld", "-Wl,-Bsymbolic", f"-L{headers.TORCH / 'lib'}"
+            if log := self._run([*options, *objects, *libraries, "-o", "extension.so"], folder):
+                kind = CompileError if "duplicate symbol" in log else Unsupported
+                raise kind(f"linking the extension failed: {log}")
+
+        key = digest(objects, self.runtime_library)
+        return built(self.folder / f"extension-{key}", build) / "extension.so"
+
+    @cached_property
+    def runtime_library(self) -> Path:
+        """Our libamdhip64. Each function of HIP that it does not define reports itself as a gap."""
+        source = _NATIVE / "runtime.cpp"
+
+        def build(folder: Path) -> None:
+            declarations = (headers.AMD / "include/hip/hip_runtime_api.h").read_text()
+            names = set(
+                re.findall(r"^(?:hipError_t|const char\*|int) (hip\w+)\(", declarations, re.M)
+            )
+            gaps = "".join(f"HARNESS_GAP({name})\n" for name in sorted(names))
+            (folder / "gaps.inc").write_text(gaps)
+            options = "-std=c++20", "-shared", "-fPIC", "-fuse-ld=lld", "-D__HIP_PLATFORM_AMD__=1"
+            paths = "-I.", f"-I{headers.OWN}", f"-I{headers.AMD / 'include'}"
+            self._prepare([*options, *paths, source, _NATIVE / "gaps.cpp", "-o", "hip.so"], folder)
+
+        key = digest(source.read_text(), (_NATIVE / "gaps.cpp").read_text())
+        return built(self.folder / f"runtime-{key}", build) / "hip.so"
+
+    @cached_property
+    def _language(self) -> tuple[str, ...]:
+        def write(folder: Path) -> None:
+            for name, text in self._generated.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text)
+
+        resources = subprocess.check_output(
+            [self.toolchain.clang, "-print-resource-dir"], text=True
+        )
+        folders = (
+            built(self.folder / "include", write),
+            headers.OWN,
+            Path(resources.strip(), "include/cuda_wrappers"),
+            headers.AMD / "include",
+            headers.TORCH / "include",
+            headers.TORCH / "include/torch/csrc/api/include",
+            self.toolchain.python_headers,
+        )
+        return *_LANGUAGE, *(f"-isystem{folder}" for folder in folders)
+
+    @cached_property
+    def _device_libraries(self) -> tuple[str, ...]:
+        source = _NATIVE / "device_support.c"
+        options = "-x", "c", "--target=amdgcn-amd-amdhsa", "-mcpu=gfx950", "-nogpulib", "-O2"
+        folder = built(
+            self.folder / f"support-{digest(source.read_text())}",
+            lambda folder: self._prepare([*options, "-c", "-emit-llvm", source], folder),
+        )
+        # The first definition wins, and each library brings only what is needed by then.
+        support = folder / "device_support.bc"
+        libraries = support, headers.AMD / "lib/ocml.bc", headers.AMD / "lib/ockl.bc", support
+        return tuple(word for path in libraries for word in _cc1("-mlink-builtin-bitcode", path))
+
+    @cached_property
+    def _host_header(self) -> Path:
+        names = *headers.HIP, *headers.TORCH_SCALARS, *headers.TORCH_TENSORS
+        return self._precompile("host", names, _HOST)
+
+    @cached_property
+    def _device_header(self) -> Path:
+        """The device pass must parse host code too, but has no use for the bodies of its callees."""
+        scalars = self._precompile("scalars", (*headers.HIP, *headers.TORCH_SCALARS), _DEVICE)
+        options = *_DEVICE, *_using(scalars), *_cc1("-skip-function-bodies")
+        return self._precompile("device", headers.TORCH_TENSORS, options)
+
+    def _precompile(self, name: str, included: Sequence[str], options: Sequence[str]) -> Path:
+        def build(folder: Path) -> None:
+            (folder / "all.h").write_text(headers.includes(*included))
+            output = folder / "all.h", "-o", "all.pch"
+            self._prepare([*self._language, *options, *_EMIT_HEADER, *output], folder)
+
+        return built(self.folder / f"header-{name}", build) / "all.pch"
+
+    def _compile(
+        self, source: Source, header: Path | None, options: Sequence[str], folder: Path
+    ) -> None:
+        (folder / source.name).write_text(source.text)
+        prelude = _using(header) if header else [f"-include{name}" for name in headers.HIP]
+        if log := self._run([*self._language, *prelude, *options, "-c", source.name], folder):
+            raise diagnose(log, source)
+
+    def _prepare(self, arguments: Sequence[str | Path], folder: Path) -> None:
+        """Build something of our own, whose failure says nothing about the user's file."""
+        if log := self._run(arguments, folder):
+            first = next((line for line in log.splitlines() if "error" in line), log)
+            raise Unsupported(f"{self.toolchain.clang} cannot build the HIP runtime: {first}")
+
+    def _run(self, arguments: Sequence[str | Path], folder: Path) -> str:
+        """What clang said, if it failed."""
+        done = subprocess.run(
+            [self.toolchain.clang, "-fno-crash-diagnostics", *arguments],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        return (done.stderr or f"status {done.returncode}") if done.returncode else ""
+
+
+def _using(header: Path) -> tuple[str, ...]:
+    # Validation would refuse the header under the user's own -O and -D flags.
+    return "-include-pch", str(header), *_cc1("-fno-validate-pch")
+
+
+def _cc1(*words: str | Path) -> tuple[str, ...]:
+    return tuple(part for word in words for part in ("-Xclang", str(word)))
+
+
+def _key(source: Source, flags: Sequence[str]) -> str:
+    folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
+    return digest(source.name, source.text, flags, list(_own_headers(source.text, folders, set())))
+
+
+def _own_headers(text: str, folders: Sequence[Path], seen: set[Path]) -> Iterator[str]:
+    """The text of each header that comes from the user's folders."""
+    for name in re.findall(r"""#\s*include\s*["<]([^">]+)""", text):
+        for path in ((folder / name).resolve() for folder in (Path("/"), *folders)):
+            if path not in seen and path.is_file():
+                seen.add(path)
+                yield (included := path.read_text(errors="replace"))
+                yield from _own_headers(included, [path.parent, *folders], seen)

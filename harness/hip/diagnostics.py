@@ -1,0 +1,79 @@
+"""Whose fault a compiler error is: the file's, or that of what we have in place of ROCm.
+
+In doubt it is ours, since a wrong `fail` would cost the user a good kernel.
+"""
+
+import re
+from pathlib import Path
+
+from harness.core.errors import Unsupported
+from harness.hip.source import Source
+
+_MESSAGE = re.compile(
+    r"^(?:(?P<file>[^:\n]+):(?P<line>\d+):\d+: |[^\n]*?)(?P<level>error|note): (?P<text>.*)", re.M
+)
+_NO_HEADER = re.compile(r"'(.+)' file not found")
+_UNKNOWN_NAME = re.compile(
+    r"(?:undeclared identifier|unknown type name|no (?:member|template|type|namespace) named"
+    r"|unknown template name|incomplete type) '(?P<name>[^']+)'(?: in (?P<scope>[^;]+))?"
+)
+# The spellings of ROCm's, torch's and the compiler's own names.
+_PLATFORM_NAME = re.compile(
+    r"__\w|(hip|cuda|roc|hsa_|amd_|llvm_|make_|unsafeAtomic|atomic[A-Z])\w|cooperative_groups|thrust"
+    r"|(HIP|CUDA|ROCM|C10|AT|TORCH)\w*_|THP|h2?(sin|cos|tanh|exp|log)\d*$|(float|double)_?2\w*_"
+)
+_PLATFORM_SCOPE = re.compile(r"'(at|c10|torch|std|thrust|pybind11)(::[a-z_]+)*'")
+# Our types have fewer members and overloads than ROCm's.
+_OUR_TYPES = re.compile(r"__half|hip_bfloat16|HIPStream|HIPGuard|hiprtc")
+_CLASH = re.compile(
+    r"redefinition|redeclar|ambiguous|conflicting types|cannot overload|differ only"
+)
+# ROCm's clang is older than ours, and the builtins' parameter types change between releases.
+_CONVERSION = re.compile(r"cannot initialize|incompatible type|no viable conversion")
+
+
+class CompileError(RuntimeError):
+    """The source would not compile on the runner either. torch raises RuntimeError for that."""
+
+    def __init__(self, message: str, file: str = "", line: int = 0) -> None:
+        super().__init__(message)
+        self.file, self.line = file, line
+
+
+def diagnose(log: str, source: Source) -> CompileError | Unsupported:
+    """The exception for a failed compilation, by its first error."""
+    messages = list(_MESSAGE.finditer(log))
+    errors = [index for index, message in enumerate(messages) if message["level"] == "error"]
+    if not errors or "PLEASE submit a bug report" in log:
+        return Unsupported(f"clang crashed on {source.name}")
+    error, *notes = messages[errors[0] : errors[1] if errors[1:] else None]
+    text = error["text"]
+    own = next((m for m in (error, *notes) if m["file"] and source.holds(m["file"])), None)
+    file, line = source.place(own["file"], int(own["line"])) if own else ("", 0)
+    place = f" ({Path(file).name}:{line})" if own else ""
+
+    if header := _NO_HEADER.match(text):
+        return Unsupported(f"the emulator's HIP lacks the header {header[1]}{place}")
+    if (unknown := _UNKNOWN_NAME.search(text)) and (
+        _PLATFORM_NAME.match(unknown["name"]) or _PLATFORM_SCOPE.search(unknown["scope"] or "")
+    ):
+        return Unsupported(f"the emulator's HIP lacks {unknown['name']}{place}")
+    if own is None or _may_be_ours(error, notes, source):
+        return Unsupported(f"the emulator's HIP cannot compile what ROCm may: {text}{place}")
+    return CompileError(f"{Path(file).name}:{line}: {text}\n{log[error.start() :]}", file, line)
+
+
+def _may_be_ours(error: re.Match[str], notes: list[re.Match[str]], source: Source) -> bool:
+    text = error["text"]
+    if not source.holds(error["file"] or "") or _OUR_TYPES.search(text):
+        return True
+    if _CLASH.search(text):
+        return any(not source.holds(note["file"] or "") for note in notes)
+    if _CONVERSION.search(text):
+        *_, statement = (
+            "\n".join(source.text.split("\n")[: int(error["line"])]).rstrip().rstrip(";").split(";")
+        )
+        return "__builtin_amdgcn" in statement
+    # An overload that only ROCm has, of a function that we have too.
+    called = re.match(r"no matching function for call to '(\w+)'", text)
+    return bool(called and _PLATFORM_NAME.match(called[1]))

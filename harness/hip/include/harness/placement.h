@@ -1,0 +1,20 @@
+// Every tensor is really a CPU tensor. torch's inline accessors are redirected here, so that an
+// extension sees "cuda" wherever Python does, and asks libtorch only for the CPU.
+#pragma once
+
+#include <c10/core/Device.h>
+
+extern "C" bool harness_is_on_host(const void* storage);
+
+namespace harness {
+inline c10::Device real_device(c10::Device device) {
+  return device.is_cuda() ? c10::Device(c10::kCPU) : device;
+}
+
+template <class Impl>
+c10::Device apparent_device(const Impl& tensor) {
+  bool is_on_gpu = tensor->is_cpu() && tensor->has_storage() &&
+                   !harness_is_on_host(tensor->storage().data());
+  return is_on_gpu ? c10::Device(c10::kCUDA, 0) : tensor->device();
+}
+}  // namespace harness

@@ -1,0 +1,94 @@
+"""Code objects as HIP hands them over, and the arguments of their kernels."""
+
+import ctypes
+import json
+import struct
+import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from harness.core.errors import Unsupported
+from harness.gfx950.code_object import CodeObject, load_code_object
+from harness.gfx950.kernel import Kernel, Line
+from harness.hip.source import Source
+from harness.hip.toolchain import Toolchain
+
+_ELF = b"\x7fELF"
+_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
+_COMPRESSED_BUNDLE = b"CCOB"
+# The keys of hipModuleLaunchKernel's `extra` list.
+_BUFFER, _BUFFER_SIZE, _END = 1, 2, 3
+
+
+def read_image(address: int) -> bytes | None:
+    """The code object at `address`, which comes without a size. None if there is no such thing."""
+    magic = ctypes.string_at(address, 4) if address else b""
+    if magic == _ELF:
+        table, count = struct.unpack("<40xQ12xH", ctypes.string_at(address, 62))
+        return ctypes.string_at(address, table + 64 * count)
+    if magic == _COMPRESSED_BUNDLE:
+        raise Unsupported("the emulator cannot read a compressed offload bundle")
+    if magic == _BUNDLE[:4]:
+        entry = address + len(_BUNDLE) + 8
+        for _ in range(word_at(address + len(_BUNDLE))):
+            offset, size, length = struct.unpack("<3Q", ctypes.string_at(entry, 24))
+            if b"gfx950" in ctypes.string_at(entry + 24, length):
+                return ctypes.string_at(address + offset, size)
+            entry += 24 + length
+    return None
+
+
+def load_module(path: Path, source: Source | None, toolchain: Toolchain) -> CodeObject:
+    """With its source, each instruction is placed at the user's line, even if a header made it."""
+    module = load_code_object(path)
+    if source is None or not module.kernels:
+        return module
+    first = next(iter(module.kernels.values()))
+    assert first.image
+    addresses = "".join(f"{line.address - first.image.address:#x}\n" for line in first.lines)
+    command = toolchain.tool("llvm-symbolizer"), "--output-style=JSON", "-f=none", f"--obj={path}"
+    answers = subprocess.check_output(command, input=addresses, text=True).splitlines()
+
+    def placed() -> Iterator[Line]:
+        place = source.place(source.name, 0)
+        for line, answer in zip(first.lines, answers, strict=True):
+            inlined = json.loads(answer)["Symbol"]  # Innermost first.
+            own = (at["Line"] for at in inlined if at["Line"] and source.holds(at["FileName"]))
+            if number := next(own, 0):
+                place = source.place(source.name, number)
+            yield line._replace(file=place[0], number=place[1])
+
+    lines = tuple(placed())
+    kernels = {name: replace(kernel, lines=lines) for name, kernel in module.kernels.items()}
+    return replace(module, kernels=kernels)
+
+
+def pack_arguments(kernel: Kernel, arguments: int, extra: int) -> bytes:
+    """From an array of pointers to each argument, or else from a list that names one buffer."""
+    if not arguments:
+        options = {}
+        while extra and word_at(extra) != _END:
+            options[word_at(extra)] = word_at(extra + 8)
+            extra += 16
+        return (
+            ctypes.string_at(options[_BUFFER], word_at(options[_BUFFER_SIZE])) if options else b""
+        )
+    packed = b""
+    explicit = (argument for argument in kernel.arguments if not argument.kind.startswith("hidden"))
+    for index, (offset, size, _) in enumerate(explicit):
+        packed = packed.ljust(offset, b"\0") + ctypes.string_at(
+            word_at(arguments + 8 * index), size
+        )
+    return packed
+
+
+def pointers(kernel: Kernel, packed: bytes) -> Iterator[tuple[str, int]]:
+    """Each pointer among the arguments, with a name for what it points into."""
+    for number, (offset, size, kind) in enumerate(kernel.arguments, start=1):
+        if kind == "global_buffer":
+            yield f"argument {number}", int.from_bytes(packed[offset : offset + size], "little")
+
+
+def word_at(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value

@@ -1,0 +1,234 @@
+"""The Python half of the HIP runtime: what native/runtime.cpp forwards, and the way back.
+
+A Python exception cannot cross C++. It waits here while a C++ exception unwinds the extension, and
+is raised when the call returns, whatever the extension caught on the way.
+"""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import Unsupported
+from harness.gfx950.code_object import CodeObject
+from harness.gfx950.facade.runtime import NOMINAL_MS, Properties
+from harness.gfx950.launch import KernelFault
+from harness.gfx950.machine import Machine
+from harness.hip import modules
+from harness.hip.cache import built, digest
+from harness.hip.compiler import Compiler
+from harness.hip.diagnostics import CompileError
+from harness.hip.memory import DeviceMemory
+from harness.hip.source import Source, calling_file
+
+_Handler = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int
+)
+
+
+class Status(IntEnum):
+    UNWIND = -1
+    SUCCESS = 0
+    COMPILATION_FAILED = 6
+    INVALID_IMAGE = 200
+    FILE_NOT_FOUND = 301
+    NOT_FOUND = 500
+    UNKNOWN = 999
+
+
+@dataclass
+class _Program:
+    source: Source
+    code: bytes = b""
+    log: str = ""
+
+
+class Runtime:
+    def __init__(self, machine: Machine, compiler: Compiler) -> None:
+        self.compiler = compiler
+        self._machine = machine
+        self._memory = DeviceMemory()
+        self._sources: dict[bytes, Source] = {}  # By the code object made from each.
+        # By the handles that C++ holds. A symbol is a kernel or a variable: (module, name).
+        self._modules: dict[int, CodeObject] = {}
+        self._symbols: dict[int, tuple[int, str]] = {}
+        self._programs: dict[int, _Program] = {}
+        self._pending: BaseException | None = None
+        self._depth = 0
+        self._handler = _Handler(self._handle)
+        gpu = Properties()
+        ctypes.CDLL(str(compiler.runtime_library)).harness_connect(
+            self._handler,
+            gpu.name.encode(),
+            gpu.gcnArchName.encode(),
+            ctypes.c_size_t(gpu.total_memory),
+            gpu.multi_processor_count,
+            gpu.shared_memory_per_block,
+            gpu.L2_cache_size,
+            ctypes.c_float(NOMINAL_MS),
+        )
+
+    def prepare_for_torch(self) -> None:
+        """The time is the emulator's own, and no part of the file's start on the runner."""
+        started = time.perf_counter()
+        self.compiler.prepare_for_torch()
+        self._machine.busy_s += time.perf_counter() - started
+
+    def device_code(self, source: Source, flags: list[str]) -> Path:
+        path = self.compiler.device_code(source, flags)
+        self._sources[path.read_bytes()] = source
+        return path
+
+    def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of an extension, made safe to call from Python."""
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._memory.note_arguments((args, kwargs))
+            self._depth += 1
+            try:
+                with self._memory:
+                    return function(*args, **kwargs)
+            finally:
+                self._depth -= 1
+                self.raise_pending()
+
+        return call
+
+    def raise_pending(self) -> None:
+        exception, self._pending = self._pending, None
+        if exception:
+            raise exception from exception.__cause__
+
+    def _handle(self, method: bytes, words: Any, count: int) -> int:
+        if self._pending:
+            return Status.UNKNOWN  # Destructors may still call, and must not be thrown out of.
+        try:
+            return int(getattr(self, f"_{method.decode()}")(*words[:count]) or Status.SUCCESS)
+        except BaseException as exception:
+            self._pending = exception
+            # Under ctypes nothing would catch it. The next synchronisation raises it instead.
+            return Status.UNWIND if self._depth else Status.UNKNOWN
+
+    def _gap(self, name: int) -> None:
+        raise Unsupported(f"the emulator's HIP runtime lacks {_text(name)}")
+
+    def _launch(self, handle: int, arguments: int, extra: int, lds: int, *sizes: int) -> None:
+        if handle not in self._symbols:
+            logs = [f": {program.log}" for program in self._programs.values() if program.log]
+            raise KernelFault("".join(["a kernel that was never loaded is launched", *logs[-1:]]))
+        module, name = self._symbol(handle)
+        kernel = module.kernels[name]
+        packed = modules.pack_arguments(kernel, arguments, extra)
+        memory = self._memory.regions(modules.pointers(kernel, packed))
+        self._machine.launch(kernel, packed, sizes[:3], sizes[3:], dynamic_lds=lds, memory=memory)
+
+    def _register_symbol(self, image: int, handle: int, name: int) -> None:
+        self._symbols[handle] = image, _text(name)
+
+    def _symbol(self, handle: int) -> tuple[CodeObject, str]:
+        """An extension's code is loaded on first use. Its address is the module's handle."""
+        module, name = self._symbols[handle]
+        if module not in self._modules:
+            code = modules.read_image(module)
+            assert code
+            self._modules[module] = self._load(code)
+        return self._modules[module], name
+
+    def _load(self, code: bytes) -> CodeObject:
+        folder = self.compiler.folder / f"module-{digest(code)}"
+        path = built(folder, lambda folder: (folder / "module.co").write_bytes(code)) / "module.co"
+        module = modules.load_module(path, self._sources.get(code), self.compiler.toolchain)
+        self._memory.images += {kernel.image for kernel in module.kernels.values() if kernel.image}
+        return module
+
+    def _load_file(self, result: int, name: int) -> Status:
+        path = Path(_text(name))
+        if path.is_relative_to("/opt/rocm") and not path.exists():
+            raise Unsupported(f"the file loads {path}, which is part of ROCm")
+        try:
+            content = ctypes.create_string_buffer(path.read_bytes())
+        except OSError:
+            return Status.FILE_NOT_FOUND
+        return self._load_image(result, ctypes.addressof(content))
+
+    def _load_image(self, result: int, address: int) -> Status:
+        if not (code := modules.read_image(address)):
+            return Status.INVALID_IMAGE
+        _give(result, self._modules, self._load(code))
+        return Status.SUCCESS
+
+    def _find_kernel(self, result: int, module: int, name: int) -> Status:
+        if module not in self._modules or _text(name) not in self._modules[module].kernels:
+            return Status.NOT_FOUND
+        _give(result, self._symbols, (module, _text(name)))
+        return Status.SUCCESS
+
+    def _find_variable(self, result: int, handle: int) -> Status:
+        if handle not in self._symbols:
+            return Status.NOT_FOUND
+        module, name = self._symbol(handle)
+        _store(result, module.symbols[name].address)
+        return Status.SUCCESS
+
+    def _is_on_host(self, storage: int) -> bool:
+        return self._memory.is_on_host(storage)
+
+    def _allocate(self, result: int, size: int) -> None:
+        _store(result, self._memory.allocate(size))
+
+    def _free(self, address: int) -> None:
+        self._memory.free(address)
+
+    def _fill(self, address: int, value: int, width: int, count: int) -> None:
+        self._memory.fill(address, value.to_bytes(8, "little")[:width], count)
+
+    def _copy(self, target: int, source: int, size: int, to_gpu: int) -> None:
+        self._memory.copy(target, source, size, bool(to_gpu))
+
+    def _create_program(self, result: int, text: int) -> None:
+        _give(result, self._programs, _Program(Source("program.hip", _text(text), calling_file())))
+
+    def _compile_program(self, handle: int, options: int, count: int) -> Status:
+        program = self._programs[handle]
+        flags = [_text(modules.word_at(options + 8 * index)) for index in range(count)]
+        try:
+            program.code = self.device_code(program.source, flags).read_bytes()
+        except CompileError as error:
+            program.log = str(error)
+            return Status.COMPILATION_FAILED
+        return Status.SUCCESS
+
+    def _read_code(self, handle: int, buffer: int, size: int) -> None:
+        _hand_over(self._programs[handle].code, buffer, size)
+
+    def _read_log(self, handle: int, buffer: int, size: int) -> None:
+        _hand_over(self._programs[handle].log.encode() + b"\0", buffer, size)
+
+
+def _text(address: int) -> str:
+    return os.fsdecode(ctypes.string_at(address))
+
+
+def _store(address: int, word: int) -> None:
+    ctypes.c_uint64.from_address(address).value = word
+
+
+def _give(result: int, table: dict[int, Any], value: Any) -> None:
+    """Keep `value` under a new handle: a small number, which no address can be."""
+    handle = len(table) + 1
+    table[handle] = value
+    _store(result, handle)
+
+
+def _hand_over(data: bytes, buffer: int, size: int) -> None:
+    """hiprtc is asked first for the size, then for the bytes."""
+    if size:
+        _store(size, len(data))
+    if buffer:
+        ctypes.memmove(buffer, data, len(data))
