@@ -50,9 +50,9 @@ def imitate(call: Call, chosen: Plan) -> None:
     """Leave in `call.out` what the chosen assembly kernel would."""
     m, n, _ = call.shape
     tile = chosen.tile
-    if tile.scales_result and call.bias is not None and call.beta:
-        raise gap(f"the bias of {tile.stem}")
-    alpha = call.alpha if tile.scales_result else 1.0
+    if not tile.shuffled and (m % tile.m or n % tile.n):
+        raise gap(f"{tile.stem} on part of a tile, where it reads and writes without bounds,")
+    alpha = call.alpha if tile.applies_alpha else 1.0
     multiply(call, chosen.slice_k, alpha=alpha, shuffled=tile.shuffled, add=chosen.log2_split > 0)
     if tile.overhangs and n % tile.n and not chosen.log2_split:
         # On the hardware these zeros race with the right values. Here they always win.

@@ -27,8 +27,8 @@ class Tile:
         return self.shuffled and (self.m, self.n) in {(128, 512), (256, 256)}
 
     @property
-    def scales_result(self) -> bool:
-        """Whether alpha, beta and the bias are used."""
+    def applies_alpha(self) -> bool:
+        """No kernel reads the bias or beta."""
         return self.splits or not self.shuffled
 
     @property

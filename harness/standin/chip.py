@@ -7,10 +7,11 @@ ARCH = "gfx950"
 COMPUTE_UNITS = 256
 
 logger = logging.getLogger("aiter")
+_LOGGER = logging.getLogger("AITER_TRITON")
 
 
 def AiterTritonLogger() -> logging.Logger:
-    return logging.getLogger("AITER_TRITON")
+    return _LOGGER
 
 
 def get_arch() -> str:

@@ -11,11 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from harness.core.errors import Unsupported
 from harness.standin import tables
 from harness.standin.asm_tiles import TILES
 from harness.standin.catalogue import catalogue, gap
-from harness.standin.folder import ASSEMBLY, NEEDS_SOURCE, TRITON_CONFIGS, refuse_code
+from harness.standin.folder import ASSEMBLY, TRITON_CONFIGS, refuse_code
 
 _TRITON = "aiter.ops.triton"
 
@@ -43,7 +42,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     f"{_TRITON}.gluon.gemm_afp4wfp4": ("afp4_kernels:_gemm_afp4wfp4_reduce_kernel",),
     f"{_TRITON}.quant": ("quantiser",),
     f"{_TRITON}.quant.fused_mxfp4_quant": ("quantiser",),
-    f"{_TRITON}.quant.quant": ("quantiser",),
+    f"{_TRITON}.quant.quant": ("quantiser", "chip"),
     f"{_TRITON}.utils._triton.arch_info": ("chip",),
     f"{_TRITON}.utils._triton.kernel_repr": ("tiles",),
     f"{_TRITON}.utils._triton.pid_preprocessing": ("tiles",),
@@ -152,8 +151,9 @@ class StandinFinder(MetaPathFinder, Loader):
             "AITER_TRITON_CONFIGS_PATH": str(self.package / TRITON_CONFIGS),
             "AITER_TRITON_OPS_PATH": str((self.package / TRITON_CONFIGS).parent),
         }
+        seal = _implementation("sealing").seal
         for source in reversed(SOURCES.get(name, ())):
-            offered.update((key, _seal(value)) for key, value in _offer(source))
+            offered.update((key, seal(value)) for key, value in _offer(source))
         return offered
 
 
@@ -181,21 +181,10 @@ def _file(root: Path, name: str) -> Path:
 
 
 def _implementation(name: str) -> ModuleType:
+    """These import torch and Triton, so none is loaded until a file asks for aiter."""
     return importlib.import_module(f"harness.standin.{name}")
 
 
 def _offer(source: str) -> Iterator[tuple[str, Any]]:
     module, _, only = source.partition(":")
     return (item for item in vars(_implementation(module)).items() if only in ("", item[0]))
-
-
-def _seal(value: Any) -> Any:
-    """Refuse edits to a kernel's text: a patch written for aiter's would silently miss ours."""
-    kernel = vars(value).get("fn") if type(value).__name__ == "Heuristics" else value
-    if type(kernel).__name__ == "JITFunction":
-        kernel._unsafe_update_src = _refuse_edit
-    return value
-
-
-def _refuse_edit(text: str) -> NoReturn:
-    raise Unsupported(f"the file edits the text of an aiter kernel, but {NEEDS_SOURCE}")

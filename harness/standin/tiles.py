@@ -43,6 +43,11 @@ def remap_xcd(pid, GRID_MN, NUM_XCDS: tl.constexpr = 8):
 
 
 @triton.jit
+def pid_grid_3d(pid, num_pid_m, num_pid_n, num_pid_k):
+    return pid % num_pid_m, pid // num_pid_m % num_pid_n, pid // (num_pid_m * num_pid_n) % num_pid_k
+
+
+@triton.jit
 def plain(table, rows, columns):
     return table[0] + (rows * table[1] + columns * table[2])
 

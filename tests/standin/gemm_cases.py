@@ -98,7 +98,8 @@ def test_most_tiles_ignore_the_split_alpha_and_bpreshuffle(aiter):
 
 def test_a_split_tile_applies_alpha_and_adds_its_slices_in_bf16(aiter):
     p = problem(6, 256, 512)
-    assert torch.equal(asm(aiter, p.asm, name("256x256"), alpha=2.0), 2 * p.expected)
+    unread = {"bias": torch.ones((32, 256), device="cuda"), "beta": 1.0}
+    assert torch.equal(asm(aiter, p.asm, name("256x256"), alpha=2.0, **unread), 2 * p.expected)
     assert rounded(asm(aiter, p.asm, name("256x256"), log2_k_split=1), p.expected)
 
 
@@ -115,7 +116,7 @@ def test_a_wide_tile_stores_its_overhang_over_the_next_row(aiter):
 
 
 def test_one_kernel_takes_b_unshuffled(aiter):
-    p = problem(6, 256, 512)
+    p = problem(256, 256, 512)
     a, _, *scales = p.asm
     result = asm(aiter, (a, p.afp4[1], *scales), name("256x256", "noBpreShuffle"))
     assert torch.equal(result, p.expected)

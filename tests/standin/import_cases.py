@@ -69,12 +69,12 @@ def test_a_star_import_brings_the_libraries_that_aiter_imports(aiter):
     assert (names["torch"], names["os"], names["gemm_a4w4"]) == (torch, os, aiter.gemm_a4w4)
 
 
-def test_reading_or_editing_aiters_code_asks_for_a_checkout():
+def test_reading_aiters_code_asks_for_a_checkout():
     kernels = import_module(A16_KERNELS)
     with pytest.raises(Unsupported, match="aiter_source"):
         inspect.getsource(kernels)
     with pytest.raises(Unsupported, match="aiter_source"):
-        kernels._gemm_a16wfp4_kernel.fn._unsafe_update_src("")
+        kernels._gemm_a16wfp4_kernel.fn.src.replace("+=", "=")
 
 
 def test_a_patched_name_reaches_the_code_that_uses_it(monkeypatch):

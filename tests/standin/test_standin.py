@@ -17,7 +17,7 @@ from harness.standin.catalogue import DATA
 from tests.standin.survey import survey
 
 HERE = Path(__file__).parent
-CONTRACT = ["quantiser_cases.py", "gemm_cases.py", "variant_cases.py"]
+CONTRACT = ["quantiser_cases.py", "gemm_cases.py", "variant_cases.py", "patch_cases.py"]
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def listing(folder):
 
 
 def test_the_stand_in_keeps_aiters_contract():
-    run_cases([*CONTRACT, "import_cases.py"], "standin")
+    run_cases(["import_cases.py", *CONTRACT], "standin")
 
 
 def test_a_checkout_keeps_the_same_contract_and_is_never_written_to(checkout):
