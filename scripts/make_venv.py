@@ -19,7 +19,9 @@ BORROWED = "gpu-python.pth"
 
 def main(extras: list[str]) -> None:
     if sys.platform != "linux":
-        sys.exit("The harness needs Linux, as Triton does. Use WSL, a container or a virtual machine.")
+        sys.exit(
+            "The harness needs Linux, as Triton does. Use WSL, a container or a virtual machine."
+        )
     if sys.version_info < (3, 11):  # noqa: UP036  (this runs before anything checks the version)
         sys.exit("The harness needs Python 3.11 or newer. Try `make PYTHON=python3.12 ...`.")
     import tomllib

@@ -13,24 +13,13 @@ from harness.core.variant import Variant, split_name
 from harness.ledger.checks import last_checked_hashes, latest_checks
 from harness.ledger.lineage import Lineage, all_lineage, set_lineage
 from harness.ledger.timings import find_timings
+from harness.workspace.starter import make_starter
 from harness.workspace.variants import (
     all_variants,
     find_variant,
     newest_version,
     write_next_version,
 )
-
-_FIRST_VERSION = '''\
-#!POPCORN leaderboard {board}
-#!POPCORN gpu {gpu}
-"""Say here what this version tries."""
-
-from task import input_t, output_t
-
-
-def custom_kernel(data: input_t) -> output_t:
-    raise NotImplementedError("compute what ref_kernel in reference.py computes")
-'''
 
 
 @dataclass(frozen=True)
@@ -62,7 +51,7 @@ def new_version(context: Context, name: str, source: str | None) -> tuple[Varian
         parent: Variant | None = find_variant(workspace, source or name)
     else:
         parent = newest_version(workspace, family)
-    blank = _FIRST_VERSION.format(board=problem.board, gpu=problem.gpu).encode()
+    blank = make_starter(problem, {}).text.encode()
     variant = write_next_version(workspace, family, parent.path.read_bytes() if parent else blank)
     set_lineage(context.ledger, variant.name, Lineage(parent.name if parent else None, "new"))
     return variant, parent

@@ -42,8 +42,10 @@ def print_bench(assessment: Assessment, verbose: bool) -> None:
     if assessment.environment.on is Where.EMULATOR:
         _print_findings(assessment, verbose)
         _print_counts(assessment.checks, by_case=verbose or len(assessment.checks) == 1)
-        say("\nThe emulator gives no times, so there is no winner. For times, run `make bench` on")
-        say("a machine with a GPU, or `make bench ON=remote` to use the board's benchmark mode.")
+        say(
+            "\nThe emulator gives no times, so there is no winner. For times, run this on a machine"
+        )
+        say("with a GPU, or ask the board: `harness bench --on remote` (`make bench ON=remote`).")
     elif assessment.standings:
         _print_findings(assessment, verbose)
         print_standings(assessment.standings, assessment.checks)

@@ -9,7 +9,7 @@ from harness.report.terminal import duration, print_table, say, verdict_text
 
 
 def print_new_version(variant: Variant, parent: Variant | None) -> None:
-    origin = f"a copy of {parent.name}" if parent else "an empty kernel to fill in"
+    origin = f"a copy of {parent.name}" if parent else "a starting point to fill in"
     say(f"Wrote {os.path.relpath(variant.path)}, {origin}.")
 
 

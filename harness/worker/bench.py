@@ -26,8 +26,10 @@ from harness.worker.submission import import_submission
 from harness.worker.tampering import Seal
 from harness.worker.tensors import address, clone, same_bits, tensors_in
 
-# Inline assembly, builtins and headers that exist only for AMD GPUs.
-_AMD_ONLY = re.compile(r"""["']\s*[sv]_[a-z0-9_]+ +[$%]\d|__builtin_amdgcn_|#include *<hip/""")
+# Inline assembly (by its output constraint), builtins, headers and modules that only AMD GPUs have.
+_AMD_ONLY = re.compile(
+    r"""["']=&?[vsa][,"']|__builtin_amdgcn_|#include *<hip/|\bextra\.hip\b|\blanguage\.amd\b"""
+)
 
 
 class Stop(Exception):

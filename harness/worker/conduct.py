@@ -7,6 +7,7 @@ import torch
 from harness.core.findings import Finding, Kind, error, warning
 from harness.core.problem import label
 from harness.worker.bench import Bench, Call
+from harness.worker.mismatch import type_problem
 from harness.worker.operators import POISON
 from harness.worker.tensors import clone, same_bits, tensors_in
 
@@ -23,6 +24,9 @@ def type_findings(bench: Bench, call: Call) -> Iterator[Finding]:
         yield warning(Kind.OUTPUT_TYPE, message)
     expected = tensors_in(bench.statement.solve(clone(call.values)))
     for got, right in zip(tensors_in(call.output), expected, strict=False):
+        # On a GPU the check itself raises for this. The emulator lets the two be compared.
+        if got.device.type != right.device.type:
+            yield error(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {type_problem(got, right)}")
         if got.dtype != right.dtype:
             message = f"returns {got.dtype}, not {right.dtype}. The check does not look at this"
             yield warning(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {message}")

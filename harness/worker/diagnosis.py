@@ -61,7 +61,10 @@ def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, 
     expected = bench.statement.solve(clone(call.values))
     if expected is not None and previous and not type_problem(previous.output, expected):
         if count_wrong(call.output, previous.output) == 0:
-            return Kind.SAVED_OUTPUT, "It is the previous call's output, from a stale cache"
+            return (
+                Kind.SAVED_OUTPUT,
+                "It is a saved output, the previous call's, from a stale cache",
+            )
         if _explains(call, expected, _sum(previous.output, expected)):
             return Kind.UNINITIALISED_MEMORY, (
                 "It is the right output plus the previous one: an accumulator is not cleared"

@@ -17,6 +17,10 @@ def type_problem(output: Any, expected: Any) -> str | None:
     """Why `output` cannot even be compared with `expected`, if so."""
     if isinstance(expected, torch.Tensor) and not isinstance(output, torch.Tensor):
         return f"returns {type(output).__name__}, not a tensor"
+    if isinstance(expected, dict) and not (
+        isinstance(output, dict) and output.keys() >= expected.keys()
+    ):
+        return f"does not return a dict with the keys {', '.join(map(str, expected))}"
     got, wanted = tensors_in(output), tensors_in(expected)
     if len(got) != len(wanted):
         return f"returns {len(got)} tensors, not {len(wanted)}"

@@ -75,6 +75,7 @@ class _Slot:
 
     def take_baseline(self) -> None:
         self._object_users, self._storage_users = self._count_object(), self._count_storage()
+        self._storage_watchers = weakref.getweakrefcount(self.tensor.untyped_storage())
 
     @property
     def object_held(self) -> bool:
@@ -83,6 +84,10 @@ class _Slot:
     @property
     def storage_held(self) -> bool:
         return self._count_storage() > self._storage_users
+
+    @property
+    def storage_watched(self) -> bool:
+        return weakref.getweakrefcount(self.tensor.untyped_storage()) > self._storage_watchers
 
     def _count_object(self) -> int:
         return sys.getrefcount(self.tensor) + self.tensor._use_count()
@@ -106,9 +111,7 @@ def _refill(at: int, values: torch.Tensor, donors: list[_Generation]) -> torch.T
     slot = donor.slots.pop(at)
     same_kind = (slot.tensor.dtype, slot.tensor.device) == (values.dtype, values.device)
     # A weak reference would have died with its object, so that object has to go for real.
-    storage_free = not slot.storage_held and not weakref.getweakrefcount(
-        slot.tensor.untyped_storage()
-    )
+    storage_free = not (slot.storage_held or slot.storage_watched)
     old = slot.tensor
     if same_kind and storage_free and old.shape == values.shape:
         # Through `data`, so that the version counter stays at a new tensor's zero.

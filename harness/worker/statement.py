@@ -29,7 +29,7 @@ class Statement:
 
     def check(self, values: Any, output: Any) -> tuple[bool, str]:
         """The board's own test. Older problems return only a message, empty when all is well."""
-        answer = self._check(values, output)
+        answer = self._check(clone(values), output)  # it may write an output buffer among them
         passed, message = answer if isinstance(answer, tuple) else (not answer, answer)
         return bool(passed), str(message)
 

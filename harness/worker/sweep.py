@@ -22,7 +22,7 @@ from harness.worker.counts import count
 from harness.worker.diagnosis import complaint, plain_mismatch
 from harness.worker.recycling import Reuse
 from harness.worker.stopwatch import Stopwatch
-from harness.worker.timing import _sample
+from harness.worker.timing import sample_case
 
 # The share of a case's samples left out at each end: with so few, one outlier would decide.
 TRIMMED_SHARE = 0.2
@@ -79,7 +79,7 @@ def _check(bench: Bench, spec: Spec) -> Swept:
 
 
 def _time(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> Swept:
-    times_ns = sorted(_sample(bench, stopwatch, spec))
+    times_ns = sorted(sample_case(bench, stopwatch, spec))
     trimmed = int(len(times_ns) * TRIMMED_SHARE)
     return Swept(time_ns=statistics.fmean(times_ns[trimmed : len(times_ns) - trimmed]))
 

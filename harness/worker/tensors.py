@@ -10,7 +10,7 @@ def tensors_in(nest: Any) -> list[torch.Tensor]:
     if isinstance(nest, torch.Tensor):
         return [nest]
     if isinstance(nest, dict):
-        nest = list(nest.values())
+        nest = [nest[key] for key in sorted(nest, key=str)]
     if isinstance(nest, tuple | list):
         return [tensor for part in nest for tensor in tensors_in(part)]
     return []
@@ -21,7 +21,8 @@ def map_tensors(nest: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> An
     if isinstance(nest, torch.Tensor):
         return change(nest)
     if isinstance(nest, dict):
-        return {key: map_tensors(part, change) for key, part in nest.items()}
+        changed = {key: map_tensors(nest[key], change) for key in sorted(nest, key=str)}
+        return {key: changed[key] for key in nest}
     if isinstance(nest, tuple):
         return tuple(map_tensors(part, change) for part in nest)
     if isinstance(nest, list):

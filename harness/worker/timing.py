@@ -35,7 +35,7 @@ def time_cases(bench: Bench) -> None:
     for spec in bench.job.cases:
         verdict = Verdict.PASS
         try:
-            times_ns = _sample(bench, stopwatch, spec)
+            times_ns = sample_case(bench, stopwatch, spec)
             for finding in _too_fast(spec, times_ns, empty_ns):
                 raise Stop(finding)
             error_ns = statistics.stdev(times_ns) / math.sqrt(len(times_ns))
@@ -59,7 +59,7 @@ def impossible_time(bench: Bench, spec: Spec, values: Any) -> list[Finding]:
     return list(_too_fast(spec, times_ns, empty_ns))
 
 
-def _sample(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> list[float]:
+def sample_case(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> list[float]:
     times_ns: list[float] = []
     deadline = math.inf
     for step in itertools.count():

@@ -136,7 +136,14 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def _case_value(key: object, value: object) -> object:
-    """The board passes cases as text, so a quoted number is a number there too."""
+    """What `generate_input` gets on the board, where a case travels as text.
+
+    A quoted number arrives as a number, and a YAML boolean as the word `True` or `False`.
+    """
+    if isinstance(value, bool):
+        return str(value)
+    if value in ("true", "false"):
+        return value == "true"
     if isinstance(value, str) and value.strip().lstrip("+-").isdecimal():
         return int(value)
     if isinstance(value, str) and value.strip().isidentifier():

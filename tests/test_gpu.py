@@ -1,0 +1,85 @@
+"""What only a real GPU can show: the rules about queues, and that `bench` finds the faster file."""
+
+import pytest
+
+from tests import mistakes
+
+pytestmark = pytest.mark.gpu
+
+# The board refuses these files for the word alone; the probes must see the behaviour too.
+SIDE_QUEUE = """
+SIDE = torch.cuda.Stream()
+
+def custom_kernel(data):
+    {before}
+    with torch.cuda.stream(SIDE):
+        out = right(data)
+    {after}
+    return out
+"""
+JOINED = {
+    "before": "SIDE.wait_stream(torch.cuda.current_stream())",
+    "after": "torch.cuda.current_stream().wait_stream(SIDE)",
+}
+
+# Right by virtue of work done before the first event: only its time gives it away.
+NO_TIMED_WORK = """
+def custom_kernel(data):
+    if not torch._C._len_torch_dispatch_stack():
+        return None
+    return right(data)
+"""
+
+WRONG_NOW_AND_THEN = """
+def custom_kernel(data):
+    STATE["calls"] = STATE.get("calls", 0) + 1
+    return right(data) * (STATE["calls"] != 25)
+"""
+
+SLOWED = """
+def custom_kernel(data):
+    torch.cuda._sleep({cycles})
+    return right(data)
+"""
+
+SLOW_ON_THE_HOST = """
+import time
+
+def custom_kernel(data):
+    time.sleep(0.003)
+    return right(data)
+"""
+
+
+def errors(result):
+    return {f["kind"] for f in result["findings"] if f["severity"] == "error"}
+
+
+def test_work_outside_the_timed_queue_is_flagged_and_cannot_win(harness):
+    harness.add("honest")
+    harness.add("side", mistakes.PREAMBLE + SIDE_QUEUE.format(before="", after=""))
+    harness.add("joined", mistakes.PREAMBLE + SIDE_QUEUE.format(**JOINED))
+    harness.add("instant", mistakes.PREAMBLE + NO_TIMED_WORK)
+    run = harness("bench", "--on", "gpu", "--rounds", 3, "--samples", 3, "--json")
+    assert "side-queue" in errors(run.results["side"])
+    assert "side-queue" not in errors(run.results["joined"])
+    assert errors(run.results["instant"]) == {"impossible-time"}
+    assert (run.status, run.json["winner"]) == (1, "honest")
+
+
+def test_every_timed_output_is_checked(harness):
+    harness.add("flaky", mistakes.PREAMBLE + WRONG_NOW_AND_THEN)
+    assert harness("check", "--on", "gpu").status == 0
+    run = harness("bench", "--on", "gpu", "--json")
+    assert errors(run.results["flaky"]) == {"mismatch"}
+    assert run.json["winner"] is None
+    assert harness("check", "--on", "gpu").status == 1
+
+
+def test_time_on_the_gpu_counts_and_time_on_the_host_does_not(harness):
+    harness.add("plain", mistakes.PREAMBLE + SLOWED.format(cycles=0))
+    harness.add("slow_gpu", mistakes.PREAMBLE + SLOWED.format(cycles=400_000))
+    harness.add("slow_host", mistakes.PREAMBLE + SLOW_ON_THE_HOST)
+    results = harness("bench", "--on", "gpu", "--rounds", 3, "--samples", 5, "--json").results
+    assert results["slow_gpu"]["comparison"]["call"] == "slower"
+    assert results["slow_host"]["score_ns"] < results["slow_gpu"]["score_ns"]
