@@ -30,14 +30,14 @@ TILES = {
                      "WARPS": 4, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 0},
     (16, 2112, 7168): {"BLOCK_M": 16, "BLOCK_N": 128, "BLOCK_K": 512, "UNROLL": 1, "SPLIT_K": 14,
                        "WARPS": 4, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 1},
-    (32, 4096, 512): {"BLOCK_M": 8, "BLOCK_N": 128, "BLOCK_K": 512, "UNROLL": 1, "SPLIT_K": 1,
-                      "WARPS": 4, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 1},
+    (32, 4096, 512): {"BLOCK_M": 8, "BLOCK_N": 64, "BLOCK_K": 512, "UNROLL": 1, "SPLIT_K": 1,
+                      "WARPS": 2, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 1},
     (32, 2880, 512): {"BLOCK_M": 8, "BLOCK_N": 128, "BLOCK_K": 512, "UNROLL": 1, "SPLIT_K": 1,
                       "WARPS": 4, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 0},
     (64, 7168, 2048): {"BLOCK_M": 16, "BLOCK_N": 128, "BLOCK_K": 512, "UNROLL": 4, "SPLIT_K": 1,
                        "WARPS": 4, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 1},
-    (256, 3072, 1536): {"BLOCK_M": 16, "BLOCK_N": 256, "BLOCK_K": 512, "UNROLL": 3, "SPLIT_K": 1,
-                        "WARPS": 8, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 0},
+    (256, 3072, 1536): {"BLOCK_M": 32, "BLOCK_N": 128, "BLOCK_K": 512, "UNROLL": 3, "SPLIT_K": 1,
+                        "WARPS": 4, "STAGES": 1, "WAVES_PER_EU": 2, "BYPASS_L1": 0},
 }
 # fmt: on
 SEARCH_SPACE = {
@@ -115,14 +115,14 @@ def _larger(x, y):
 
 
 @triton.jit
-def _quantise(quarters):
+def _quantise(quarters, sixteen):
     """Code pairs (row, k / 2) and scale bytes (row, group), from the result of `_load_a`."""
     largest = tl.zeros(quarters[0].shape, tl.float32)
     operands = ()
     for at in tl.static_range(4):
         # Read as a float32, a pair is its high value, with noise below the bits that matter.
         high = quarters[at].to(tl.float32, bitcast=True)
-        low = (quarters[at] << 16).to(tl.float32, bitcast=True)
+        low = (quarters[at] << sixteen).to(tl.float32, bitcast=True)
         largest = _larger(_larger(largest, high.abs()), low.abs())
         operands += _split4(quarters[at])
     # Without a reduction here, Triton would repeat this function in every wave.
@@ -188,15 +188,14 @@ def quantise_and_multiply(
 ):
     ROW_TILES: tl.constexpr = (M + BLOCK_M - 1) // BLOCK_M
     ALL_TILES: tl.constexpr = ROW_TILES * ((N + BLOCK_N - 1) // BLOCK_N)
-    tile = tl.program_id(0).to(INDEX)
-    tl.assume(tile >= 0)
+    tile = tl.program_id(0).to(tl.uint32)
     if ROW_TILES > 1:
         # Workgroups are dealt to the dies in turn. Tiles that share columns of B should share a
         # die's L2 cache, so each die gets a run of consecutive tiles.
         die = tile % DIES
         tile = die * (ALL_TILES // DIES) + tl.minimum(die, ALL_TILES % DIES) + tile // DIES
-    first_row = tile % ROW_TILES * BLOCK_M
-    first_column = tile // ROW_TILES * BLOCK_N
+    first_row = (tile % ROW_TILES).to(INDEX) * BLOCK_M
+    first_column = (tile // ROW_TILES).to(INDEX) * BLOCK_N
     # Below the matrix instruction's 16 rows Triton would move B through LDS, so rows are masked.
     rows = first_row + tl.arange(0, max(BLOCK_M, 16))[:, None]
     inside = rows < tl.minimum(first_row + BLOCK_M, M) if M % BLOCK_M or BLOCK_M < 16 else None
@@ -209,16 +208,21 @@ def quantise_and_multiply(
 
     total = tl.zeros((rows.shape[0], BLOCK_N), tl.float32)
     for step in range(0, K // SPLIT_K, UNROLL * BLOCK_K):
-        blocks = ()
+        k = part * (K // SPLIT_K) + step
+        a_blocks, b_blocks, quantised = (), (), ()
+        for at in tl.static_range(0, UNROLL * BLOCK_K, BLOCK_K):
+            a_blocks += (_load_a(a + (k + at) // 2, rows, inside, K, BLOCK_K),)
+        for at in tl.static_range(0, UNROLL * BLOCK_K, BLOCK_K):
+            scales = _load_b_scales(b_scales + (k + at), K, BLOCK_N, BLOCK_K)
+            b_blocks += ((_load_b(b + (k + at) * 8, K, BLOCK_N, BLOCK_K, HINT), scales),)
+        # LLVM would wait for A before it starts B's last loads. No load may pass this instruction,
+        # and the quantiser needs its result.
+        sixteen = tl.inline_asm_elementwise("s_mov_b32 $0, 16", "=s", [], tl.int32, False, 1)
         for at in tl.static_range(UNROLL):
-            k = part * (K // SPLIT_K) + step + at * BLOCK_K
-            pairs = _load_a(a + k // 2, rows, inside, K, BLOCK_K)
-            scales = _load_b_scales(b_scales + k, K, BLOCK_N, BLOCK_K)
-            codes = _load_b(b + k * 8, K, BLOCK_N, BLOCK_K, HINT)
-            blocks += ((pairs, codes, scales),)
+            quantised += (_quantise(a_blocks[at], sixteen),)
         for at in tl.static_range(UNROLL):
-            pairs, codes, scales = blocks[at]
-            a_codes, a_scales = _quantise(pairs)
+            a_codes, a_scales = quantised[at]
+            codes, scales = b_blocks[at]
             total = tl.dot_scaled(a_codes, a_scales, "e2m1", codes, scales, "e2m1", total)
     columns = first_column + tl.arange(0, BLOCK_N)
     tl.store(out + ((part * M + rows) * N + columns), total, inside)
