@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import board, init, measure, report, tune, versions
+from harness.cli import board, init, inspect, measure, report, tune, versions
 from harness.core.errors import Exit, HarnessError
 from harness.report.terminal import print_json, say
 
@@ -17,6 +17,7 @@ app.command()(measure.bench)
 app.command()(board.submit)
 app.command()(board.status)
 app.command()(tune.tune)
+app.command()(inspect.inspect)
 app.command()(versions.new)
 app.command("list")(versions.list_)
 app.command()(report.report)

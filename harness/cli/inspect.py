@@ -1,0 +1,49 @@
+"""The `inspect` command."""
+
+from typing import Annotated
+
+import typer
+
+from harness.cli.options import JsonOption, VariantArgument, workspace_context
+from harness.commands.inspect import choose_cases, inspect_variants
+from harness.commands.target import On, choose_environment
+from harness.core.errors import Exit
+from harness.core.findings import Verdict
+from harness.report.inspection import inspection_document, print_inspections
+from harness.report.terminal import print_json
+from harness.workspace.variants import find_variant
+
+
+def inspect(
+    name: VariantArgument,
+    against: Annotated[
+        str | None, typer.Option(metavar="OTHER", help="Show what differs from this variant.")
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--case",
+            metavar="SHAPE",
+            help="Such as 4x2880x512; may be repeated. By default, the benchmark cases.",
+        ),
+    ] = None,
+    assembly: Annotated[
+        bool, typer.Option("--asm", help="Show the assembly, or with --against its difference.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what a variant's kernels compile to for the MI355X, and count what they do."""
+    with workspace_context() as context:
+        names = [name] if against is None else [name, against]
+        variants = [find_variant(context.workspace, each) for each in names]
+        cases = choose_cases(context.problem, shapes or [])
+        environment = choose_environment(context, On.EMULATOR)
+        inspections = inspect_variants(context, variants, environment, cases)
+    if as_json:
+        print_json(inspection_document(inspections, assembly))
+    else:
+        print_inspections(inspections, assembly)
+    verdicts = {inspection.check.verdict for inspection in inspections}
+    if Verdict.FAIL in verdicts:
+        raise typer.Exit(Exit.FAILED)
+    raise typer.Exit(Exit.OK if verdicts == {Verdict.PASS} else Exit.NO_VERDICT)

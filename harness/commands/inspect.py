@@ -1,0 +1,132 @@
+"""`harness inspect`: one call for each case on the emulator, with every launch kept."""
+
+import math
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.commands.check import as_named
+from harness.commands.context import Context
+from harness.commands.target import check_method, make_job, obstacle
+from harness.core.errors import HarnessError
+from harness.core.findings import Kind, Severity, Verdict, without_repeats
+from harness.core.jobs import KernelLaunch, Task
+from harness.core.problem import Problem, Spec, label, shape_of
+from harness.core.profile import Profile, profiles_of
+from harness.core.results import Check, Counts, Environment
+from harness.core.variant import Variant
+from harness.popcorn.preflight import source_findings
+
+# How many times larger than the listed cases another one may be. The emulator's time grows with it.
+MAX_GROWTH = 10
+
+
+@dataclass(frozen=True)
+class InspectedCase:
+    spec: Spec
+    verdict: Verdict
+    # None if the call did not return.
+    counts: Counts | None
+    profiles: tuple[Profile, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    variant: Variant
+    # It lacks the probes of `harness check`, so the ledger is not given it.
+    check: Check
+    cases: tuple[InspectedCase, ...]
+
+
+def instruction_ratio(new: Inspection, old: Inspection) -> float | None:
+    """The geometric mean over the cases of new to old wave instructions, if each has some."""
+    pairs = [
+        (mine.counts.wave_instructions, theirs.counts.wave_instructions)
+        for mine, theirs in zip(new.cases, old.cases, strict=True)
+        if mine.counts and theirs.counts
+    ]
+    if len(pairs) < len(new.cases) or not all(map(all, pairs)):
+        return None
+    return statistics.geometric_mean(mine / theirs for mine, theirs in pairs)
+
+
+def choose_cases(problem: Problem, shapes: Sequence[str]) -> tuple[Spec, ...]:
+    """The cases with these labels, each once; without labels, those that the board times."""
+    listed = {label(spec): spec for spec in (*problem.tests, *problem.benchmarks)}
+    specs = [listed.get(shape) or _sized_case(listed, shape) for shape in shapes]
+    return tuple({label(spec): spec for spec in specs or problem.timed_cases}.values())
+
+
+def inspect_variants(
+    context: Context, variants: Sequence[Variant], environment: Environment, cases: tuple[Spec, ...]
+) -> list[Inspection]:
+    problem = context.problem
+    checks, runnable = [], []
+    for at, variant in enumerate(variants):
+        findings = source_findings(variant, problem)
+        blocked = obstacle(problem, variant, environment)
+        findings += [blocked] if blocked else []
+        names = variant.name, variant.digest, problem.digest
+        checks.append(Check(*names, environment, check_method(problem), tuple(findings)))
+        unreadable = Kind.SYNTAX, Kind.ENCODING, Kind.FILE_SIZE
+        if not blocked and not any(
+            f.kind in unreadable and f.severity is Severity.ERROR for f in findings
+        ):
+            runnable.append(at)
+
+    jobs = [make_job(context, variants[at], environment, Task.SURVEY, cases) for at in runnable]
+    launches: dict[int, list[KernelLaunch]] = {}
+    context.progress.step(f"running {' and '.join(v.name for v in variants)} on the emulator")
+    for done, outcome in context.executor.run_all([replace(j, keep_launches=True) for j in jobs]):
+        at, report = runnable[done], outcome.report
+        launches[at] = report.launches
+        checks[at] = replace(
+            checks[at],
+            findings=(*checks[at].findings, *without_repeats(report.findings)),
+            cases=tuple(report.cases),
+            stdout=outcome.stdout,
+            stderr=outcome.stderr,
+        )
+    return [
+        Inspection(
+            variant,
+            as_named(check, variant),
+            tuple(_inspect_case(spec, check, launches.get(at, [])) for spec in cases),
+        )
+        for at, (variant, check) in enumerate(zip(variants, checks, strict=True))
+    ]
+
+
+def _inspect_case(spec: Spec, check: Check, launches: Sequence[KernelLaunch]) -> InspectedCase:
+    profiles = profiles_of([launch for launch in launches if label(launch.spec) == label(spec)])
+    for case in check.cases:
+        if label(case.spec) == label(spec):
+            return InspectedCase(spec, case.verdict, case.counts, profiles)
+    return InspectedCase(spec, Verdict.UNCHECKED, None, profiles)
+
+
+def _sized_case(listed: dict[str, Spec], shape: str) -> Spec:
+    """A case like the listed ones, with the sizes in `shape`."""
+    model = list(listed.values())[-1]
+    names = [name for name in model if name != "seed"]
+    sizes = _sizes(shape)
+    known = [each for each in map(_sizes, listed) if len(each) == len(names)]
+    if len(sizes) != len(names) or len(_sizes(label(model))) != len(names):
+        other = f", or other sizes as {'x'.join(names).upper()}" if known else ""
+        raise HarnessError(f"there is no case {shape!r}. Give one of {', '.join(listed)}{other}.")
+    bounds = [*map(max, zip(*known, strict=True)), max(map(math.prod, known))]
+    if any(s > MAX_GROWTH * b for s, b in zip((*sizes, math.prod(sizes)), bounds, strict=True)):
+        raise HarnessError(
+            f"{shape} is over {MAX_GROWTH} times the size of the listed cases. "
+            "Give a smaller case, or list this one in leaderboard.yaml."
+        )
+    same = (spec for spec in listed.values() if shape_of(spec) == sizes)
+    return next(same, {**model, **dict(zip(names, sizes, strict=True))})
+
+
+def _sizes(shape: str) -> tuple[int, ...]:
+    """`4x2880x512`, or `4 X 2880 X 512`, as numbers. Empty unless all of them are positive."""
+    parts = [part.strip() for part in re.split("[xX,\N{MULTIPLICATION SIGN}]", shape)]
+    is_sizes = all(re.fullmatch("[1-9][0-9]{0,17}", part) for part in parts)
+    return tuple(map(int, parts)) if is_sizes else ()
