@@ -18,6 +18,7 @@ from harness.core.uploads import OPEN_STATES, Mode, State, Upload
 from harness.ledger.uploads import find_uploads, update_upload
 from harness.popcorn.client import PAGE_SIZE, Client
 from harness.popcorn.outcomes import judge
+from harness.popcorn.rejections import Rejection
 from harness.popcorn.replies import Job, Listed, ServiceFault, Submission
 
 POLL_VARIABLE = "HARNESS_POLL_S"
@@ -56,7 +57,7 @@ def follow(context: Context, client: Client, upload: Upload) -> Upload:
     while time.monotonic() < give_up_s:
         try:
             upload, failures = refresh(context, client, upload), 0
-        except ServiceFault as fault:
+        except (ServiceFault, Rejection) as fault:
             failures += 1
             if failures > FAILED_POLLS_ALLOWED:
                 raise NoVerdict(f"{fault} {upload.variant}'s upload is open: {RESUME}") from fault

@@ -1,6 +1,8 @@
 """Whether the board's runner could import a Python file, judged from its syntax tree."""
 
 import ast
+import builtins
+import keyword
 import re
 import sys
 import warnings
@@ -42,6 +44,8 @@ def python_findings(variant: Variant, problem: Problem) -> list[Finding]:
     except (ValueError, RecursionError, MemoryError) as invalid:
         reason = str(invalid) or "it is nested too deeply"
         return [error(Kind.SYNTAX, f"Python cannot compile the file: {reason}. Correct it.")]
+    if line := _stray_first_word(tree):
+        return [_pasted_title(variant.source.splitlines()[line - 1].decode("utf-8-sig"), line)]
     return [*_missing_entry_point(tree), *_missing_modules(tree, variant, problem)]
 
 
@@ -51,22 +55,34 @@ def _syntax_finding(variant: Variant, invalid: SyntaxError) -> Finding:
     line = "".join(lines[number - 1 : number]).strip() if number else ""
     if line.startswith(("```", "~~~")):
         message = "this line is a Markdown code fence, pasted with the code. Delete both fences."
-    elif number and not "".join(lines[: number - 1]).strip() and _is_title(line):
-        message = f"the first line, `{line[:80]}`, is pasted text and not Python. Delete it."
-    elif sys.version_info < (3, 12) and _NEWER_F_STRING.match(invalid.msg):
+        return error(Kind.SYNTAX, message, number)
+    if number and not "".join(lines[: number - 1]).strip() and _is_title(line):
+        return _pasted_title(line, number)
+    if sys.version_info < (3, 12) and _NEWER_F_STRING.match(invalid.msg):
         message = (
             f"Python 3.11 cannot read this line ({invalid.msg}), though the runner's Python may. "
             "Rewrite the f-string, or run the harness with Python 3.12 or later."
         )
         return warning(Kind.UNSUPPORTED, message, number)
-    else:
-        message = f"the file is not valid Python: {invalid.msg}. Correct it."
-        return error(Kind.SYNTAX, message, number, line[:200])
+    message = f"the file is not valid Python: {invalid.msg}. Correct it."
+    return error(Kind.SYNTAX, message, number, line[:200])
+
+
+def _pasted_title(line: str, number: int) -> Finding:
+    message = f"the first line, `{line.strip()[:80]}`, is pasted text and not Python. Delete it."
     return error(Kind.SYNTAX, message, number)
 
 
+def _stray_first_word(tree: ast.Module) -> int | None:
+    """The line of an opening `python` or `submission.py`, which parses but is a NameError."""
+    match tree.body:
+        case [ast.Expr(ast.Name(word) | ast.Attribute(ast.Name(word))) as first, *_]:
+            return None if hasattr(builtins, word) or word.startswith("__") else first.lineno
+    return None
+
+
 def _is_title(line: str) -> bool:
-    return bool(_PASTED_TITLE.fullmatch(line)) and not line.startswith(("import ", "from "))
+    return bool(_PASTED_TITLE.fullmatch(line)) and not keyword.iskeyword(line.split()[0])
 
 
 def _missing_entry_point(tree: ast.Module) -> Iterator[Finding]:

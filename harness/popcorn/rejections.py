@@ -28,8 +28,8 @@ _KNOWN = (
         Exit.FAILED,
         "the file's #!POPCORN line names another board ({detail}). Correct that line.",
     ),
-    ("auth header", Exit.USAGE, _ID_REFUSED),
-    ("x-popcorn-cli-id", Exit.USAGE, "the id did not reach the server. Check for a proxy."),
+    ("invalid or unauthorized", Exit.USAGE, _ID_REFUSED),
+    ("x-popcorn-cli-id header", Exit.USAGE, "the id did not reach the server. Check for a proxy."),
     (
         "does not exist",
         Exit.USAGE,
