@@ -1,6 +1,6 @@
 """What `harness check` knows about MXFP4: undefined bytes, edge inputs and common mistakes.
 
-The harness calls the four public functions; docs/configuration.md describes them. This file is
+The harness calls the public functions; docs/configuration.md describes them. This file is
 never uploaded.
 """
 
@@ -81,6 +81,34 @@ def known_mistakes(data: input_t, previous: input_t | None) -> Iterator[tuple[st
     yield "leaving both A and B not quantised", (a @ data[1].float().T).bfloat16()
     yield from _layout_mistakes(right_a, data)
     yield from _rounded_partial_sums(right_a, data)
+
+
+def library_comparisons(data: input_t) -> Iterator[tuple[str, bool]]:
+    """For `harness doctor`: whether aiter, which the board's reference calls, gives our bits."""
+    import aiter
+    from aiter.ops.shuffle import shuffle_weight
+    from aiter.ops.triton.quant import dynamic_mxfp4_quant
+    from aiter.utility.fp4_utils import e8m0_shuffle
+
+    def same(theirs: torch.Tensor, ours: torch.Tensor) -> bool:
+        return torch.equal(theirs.contiguous().view(torch.uint8), ours.view(torch.uint8))
+
+    codes, scales = dynamic_mxfp4_quant(data[1])
+    yield "the codes of B", same(codes, data[2])
+    yield "the shuffled codes of B", same(shuffle_weight(data[2], layout=(16, 16)), data[3])
+    shuffled = (*data[:4], e8m0_shuffle(scales))  # its padding is undefined
+    yield "the shuffled scales of B", same(_plain_scales(shuffled), _plain_scales(data))
+    codes, scales = dynamic_mxfp4_quant(data[0])
+    a_scales = e8m0_shuffle(scales).view(reference.E8M0)
+    product = aiter.gemm_a4w4(
+        codes.view(reference.FP4),
+        data[3],
+        a_scales,
+        data[4],
+        dtype=torch.bfloat16,
+        bpreshuffle=True,
+    )
+    yield "the product", reference.check_implementation(data, product)[0]
 
 
 def _layout_mistakes(a: torch.Tensor, data: input_t) -> Iterator[tuple[str, output_t]]:

@@ -165,7 +165,8 @@ BODIES = {
         def custom_kernel(data):
             a, k = on_grid(data[0]), data[0].shape[1]
             slice_of = torch.arange(k, device="cuda") // 128
-            return sum(product(a * (slice_of == i), data).float() for i in range(k // 128)).bfloat16()
+            partials = [product(a * (slice_of == i), data) for i in range(k // 128)]
+            return torch.stack(partials).float().sum(0).bfloat16()
         """,
     "ties_away": _returning(
         "product(blockwise(data[0], lambda top: (top / 0.875).log2().floor() - 2,"

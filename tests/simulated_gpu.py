@@ -20,7 +20,7 @@ def timing(name, score_ns, comparison="one", number=0, environment=ENVIRONMENT, 
 
 
 def compare(true_ns, random, rounds=8):
-    """Standings after one comparison, with 1% of drift in each round and 1% more in each process."""
+    """Standings after one comparison, with 1% of drift a round and 1% more in each process."""
     level = [0.0]
     for _ in range(rounds):
         level.append(level[-1] + random.gauss(0, DRIFT))

@@ -8,7 +8,7 @@ import pytest
 
 from harness.runner.local import GPU_DEVICE_NODES
 from tests import mistakes
-from tests.workspaces import PLAIN_VARIANT
+from tests.workspaces import PLAIN_VARIANT, Harness, make_workspace
 
 EMULATOR = ("--on", "emulator")
 
@@ -156,3 +156,11 @@ def test_a_ledger_that_cannot_be_read_is_left_as_it_is(harness, damage):
     before = path.read_bytes()
     assert str(path) in one_line_error(harness("list"))
     assert path.read_bytes() == before
+
+
+def test_a_case_past_the_size_limit_is_refused_before_it_is_made(tmp_path):
+    huge = [{"m": 4, "n": 2**20, "k": 2**20, "seed": 1}]
+    harness = Harness(make_workspace(tmp_path / "workspace", tests=huge, benchmarks=huge))
+    harness.add("plain_v1")
+    run = harness("check", *EMULATOR)
+    assert run.status == 3 and "the limit here is 268,435,456" in run.stdout

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from tests import mistakes
 from tests.workspaces import PLAIN_VARIANT, Harness, make_workspace
 
 EMULATOR = ("--on", "emulator")
@@ -95,3 +96,24 @@ def test_several_harnesses_share_a_new_ledger(harness):
     with closing(sqlite3.connect(harness.folder / ".harness" / "ledger.sqlite")) as ledger:
         assert ledger.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert sorted(ledger.execute("SELECT variant FROM checks")) == [(name,) for name in names]
+
+
+SLOW_TO_EMULATE = """
+import time
+
+def custom_kernel(data):
+    out, end = right(data), time.monotonic() + STATE.pop("seconds", 0)
+    while time.monotonic() < end:
+        copy(out, torch.empty_like(out))
+    return out
+
+STATE["seconds"] = 7
+"""
+
+
+def test_an_emulator_that_is_still_getting_on_is_given_more_time(tmp_path):
+    harness = Harness(make_workspace(tmp_path / "workspace", test_timeout=6, probes=None))
+    harness.add("busy", mistakes.PREAMBLE + SLOW_TO_EMULATE)
+    result = harness("check", "--json", *EMULATOR).results["busy"]
+    assert "timeout" not in {finding["kind"] for finding in result["findings"]}
+    assert [case["verdict"] for case in result["cases"]] == ["pass"] * 3

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import board, init, inspect, measure, report, tune, versions
+from harness.cli import board, doctor, init, inspect, measure, report, tune, versions
 from harness.core.errors import Exit, HarnessError
 from harness.report.terminal import print_json, say
 
@@ -21,6 +21,7 @@ app.command()(inspect.inspect)
 app.command()(versions.new)
 app.command("list")(versions.list_)
 app.command()(report.report)
+app.command()(doctor.doctor)
 
 
 def main() -> None:

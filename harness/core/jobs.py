@@ -23,6 +23,7 @@ class Task(StrEnum):
     TIME = "time"  # timed and checked calls with fresh inputs
     SWEEP = "sweep"  # many versions of the file in turn: checked, or with `samples` timed
     OFFICIAL = "official"  # phases of the task's own evaluator
+    AUDIT = "audit"  # hold the reference against the library that the board's calls
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class Machine:
     def __init__(self) -> None:
         self.launches: list[Launch] = []
         self.busy_s = 0.0  # Wall time spent emulating, which says nothing of the GPU's.
+        self.batches_done = 0  # While this grows, a long launch is slow and not stuck.
 
     def launch(
         self,
@@ -58,7 +59,8 @@ class Machine:
         global_memory = Memory(regions, trace.report)
         try:
             with np.errstate(all="ignore"):
-                _run(dispatch, segment, global_memory, trace)
+                for _ in _run(dispatch, segment, global_memory, trace):
+                    self.batches_done += 1
         except KernelFault as fault:
             line = trace.line
             place = f" ({line.file}:{line.number})" if line.number else ""
@@ -109,7 +111,7 @@ def _validate(dispatch: Dispatch) -> None:
         raise KernelFault(f"kernel {kernel.name} asks for {asked}; there are {lds.CAPACITY}")
 
 
-def _run(dispatch: Dispatch, segment: Region, memory: Memory, trace: Trace) -> None:
+def _run(dispatch: Dispatch, segment: Region, memory: Memory, trace: Trace) -> Iterable[None]:
     """One batch after another, unless a batch polls memory: it may be waiting for a later one."""
     polling: list[Scheduler] = []
     for groups in _batches(dispatch):
@@ -119,6 +121,7 @@ def _run(dispatch: Dispatch, segment: Region, memory: Memory, trace: Trace) -> N
         abi.initialise(waves, dispatch, segment, groups)
         if not (batch := Scheduler(waves)).run():
             polling.append(batch)
+        yield
         while len(polling) * _BATCH_WAVES > COMPUTE_UNITS * SIMDS_PER_UNIT * WAVES_PER_SIMD:
             polling = [batch for batch in polling if not batch.run()]
     while polling:

@@ -1,6 +1,7 @@
 """The test bench: a variant loaded beside its problem, and one closely watched call of it."""
 
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -139,7 +140,8 @@ class Bench:
         self._gaps.clear()
         seal, stop = Seal(), None
         try:
-            yield
+            with self._excusing_slow_emulation(doing):
+                yield
             torch.cuda.synchronize()
         except BaseException as exception:
             stop = failures.failure(exception, self.job, doing)
@@ -161,6 +163,28 @@ class Bench:
         for finding in self._caught if self.blame is Blame.VARIANT else ():
             self.journal.add(finding)
         self.journal.stage(f"checking the result of {doing}")
+
+    @contextmanager
+    def _excusing_slow_emulation(self, doing: str) -> Iterator[None]:
+        """If time is running out while the emulator still gets on, a time-out is not the file's."""
+        machine, over = self.machine, threading.Event()
+        if machine is None:
+            yield
+            return
+
+        def watch() -> None:
+            over.wait(self.job.timeout_s * 0.6)
+            batches_done = machine.batches_done
+            if not over.wait(self.job.timeout_s * 0.3) and machine.batches_done > batches_done:
+                self.journal.stage(f"emulating, which is slow at this size, and {doing}")
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
 
     def _on_caught(self, exception: BaseException) -> None:
         # Only text is kept: the exception's frames would keep the inputs alive.

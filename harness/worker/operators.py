@@ -25,7 +25,13 @@ _ALLOCATIONS = {
 }
 
 
-class Operators(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping would import the compiler, which takes seconds
+
+
+class Operators(DispatchMode):
     def __init__(self, fill: int = POISON) -> None:
         super().__init__()
         self.count = 0
@@ -33,10 +39,6 @@ class Operators(TorchDispatchMode):
         # By storage address.
         self._sources: dict[int, set[int]] = defaultdict(set)
         self._combined: set[int] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping would import the compiler, which takes seconds
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -1,18 +1,25 @@
 """The problem as the worker sees it: `reference.py`, and the optional probes module."""
 
 import importlib
+import math
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from harness.core.problem import Spec
-from harness.worker.tensors import clone, tensors_in
+from harness.core.errors import Unsupported
+from harness.core.problem import Spec, label
+from harness.core.results import Where
+from harness.worker.operators import DispatchMode
+from harness.worker.tensors import clone
 
-MAX_CASE_BYTES = 16 << 30
+# In any one tensor of a case.
+MOST_VALUES = {Where.EMULATOR: 1 << 28, Where.GPU: 1 << 33}
 
 
 class Statement:
-    def __init__(self, probes: str | None) -> None:
+    def __init__(self, probes: str | None, on: Where) -> None:
+        self._most_values = MOST_VALUES[on]
+        self._within_limit: set[str] = set()
         self.reference = importlib.import_module("reference")
         # Taken before the variant is imported, so that it cannot swap them.
         self._generate = self.reference.generate_input
@@ -22,9 +29,11 @@ class Statement:
         exec(compile(probes or "", "probes.py", "exec"), vars(self._probes))
 
     def generate(self, spec: Spec) -> Any:
-        values = self._generate(**spec)
-        if sum(tensor.nbytes for tensor in tensors_in(values)) > MAX_CASE_BYTES:
-            raise MemoryError(f"the inputs are over the limit of {MAX_CASE_BYTES >> 30} GiB a case")
+        if label(spec) in self._within_limit:
+            return self._generate(**spec)
+        with _SizeLimit(spec, self._most_values):
+            values = self._generate(**spec)
+        self._within_limit.add(label(spec))
         return values
 
     def check(self, values: Any, output: Any) -> tuple[bool, str]:
@@ -60,3 +69,23 @@ def reseeded(spec: Spec, step: int) -> Spec:
     """The case with the seed that the ranked phase gives it for sample `step`."""
     seed = spec.get("seed")
     return {**spec, "seed": seed + 13 * step} if isinstance(seed, int) else spec
+
+
+class _SizeLimit(DispatchMode):
+    """Refuses a tensor that is too large before its memory is asked for."""
+
+    def __init__(self, spec: Spec, most_values: int) -> None:
+        super().__init__()
+        self._spec, self._most_values = spec, most_values
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        for argument, value in zip(func._schema.arguments, args, strict=False):
+            values = math.prod(value) if argument.name == "size" and type(value) is list else 0
+            if values > self._most_values:
+                raise Unsupported(
+                    f"{label(self._spec)} needs a tensor of {values:,} values, and the limit here "
+                    f"is {self._most_values:,}"
+                )
+        return func(*args, **(kwargs or {}))

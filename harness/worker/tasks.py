@@ -4,7 +4,10 @@ import gc
 import sys
 from pathlib import Path
 
+from harness.core.errors import Unsupported
+from harness.core.findings import Kind, warning
 from harness.core.jobs import Job, Task
+from harness.worker.audit import audit
 from harness.worker.bench import Bench, Stop
 from harness.worker.devices import describe_gpu, open_device
 from harness.worker.journal import Journal
@@ -37,9 +40,14 @@ def perform(job: Job, journal: Journal, folder: Path) -> None:
     journal.stage("setting up the device")
     machine = open_device(job, folder)
     journal.stage("importing reference.py")
-    statement = Statement(job.probes)
+    if job.task is Task.AUDIT:
+        audit(job, journal)
+        return
+    statement = Statement(job.probes, job.on)
     gc.freeze()  # the recycler collects garbage often, and need not walk torch each time
     try:
         _TASKS[job.task](Bench(job, journal, statement, machine, folder))
     except Stop as stop:
         journal.add(stop.finding)
+    except Unsupported as gap:
+        journal.add(warning(Kind.UNSUPPORTED, str(gap)))
