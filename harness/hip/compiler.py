@@ -173,7 +173,8 @@ class Compiler:
     ) -> None:
         (folder / source.name).write_text(source.text)
         prelude = _using(header) if header else [f"-include{name}" for name in headers.HIP]
-        if log := self._run([*self._language, *prelude, *options, "-c", source.name], folder):
+        unit = f"-cuid={digest(source.name, source.text)}", "-c", source.name
+        if log := self._run([*self._language, *prelude, *options, *unit], folder):
             raise diagnose(log, source)
 
     def _prepare(self, arguments: Sequence[str | Path], folder: Path) -> None:

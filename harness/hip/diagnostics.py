@@ -4,6 +4,7 @@ In doubt it is ours, since a wrong `fail` would cost the user a good kernel.
 """
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from harness.core.errors import Unsupported
@@ -35,12 +36,8 @@ _CONVERSION = re.compile(r"cannot initialize|incompatible type|no viable convers
 class CompileError(RuntimeError):
     """The source would not compile on the runner either. torch raises RuntimeError for that."""
 
-    def __init__(self, message: str, file: str = "", line: int = 0) -> None:
-        super().__init__(message)
-        self.file, self.line = file, line
 
-
-def diagnose(log: str, source: Source) -> CompileError | Unsupported:
+def diagnose(log: str, source: Source) -> Exception:
     """The exception for a failed compilation, by its first error."""
     messages = list(_MESSAGE.finditer(log))
     errors = [index for index, message in enumerate(messages) if message["level"] == "error"]
@@ -48,19 +45,32 @@ def diagnose(log: str, source: Source) -> CompileError | Unsupported:
         return Unsupported(f"clang crashed on {source.name}")
     error, *notes = messages[errors[0] : errors[1] if errors[1:] else None]
     text = error["text"]
-    own = next((m for m in (error, *notes) if m["file"] and source.holds(m["file"])), None)
-    file, line = source.place(own["file"], int(own["line"])) if own else ("", 0)
-    place = f" ({Path(file).name}:{line})" if own else ""
+    own = next((m for m in (error, *notes) if source.holds(m["file"] or "")), None)
+    if own is None:
+        return Unsupported(f"the emulator's HIP cannot compile what ROCm may: {text}")
+    file, line = source.place(source.name, int(own["line"]))
+    place = f"{Path(file).name}:{line}"
 
+    exception: Exception
+    if lacking := _lacking(text):
+        exception = Unsupported(f"the emulator's HIP lacks {lacking} ({place})")
+    elif _may_be_ours(error, notes, source):
+        exception = Unsupported(
+            f"the emulator's HIP cannot compile what ROCm may: {text} ({place})"
+        )
+    else:
+        exception = CompileError(f"{text} ({place})\n{log[error.start() :]}")
+    return exception if source.holds(file) else _raised_at(exception, file, line)
+
+
+def _lacking(text: str) -> str | None:
     if header := _NO_HEADER.match(text):
-        return Unsupported(f"the emulator's HIP lacks the header {header[1]}{place}")
+        return f"the header {header[1]}"
     if (unknown := _UNKNOWN_NAME.search(text)) and (
         _PLATFORM_NAME.match(unknown["name"]) or _PLATFORM_SCOPE.search(unknown["scope"] or "")
     ):
-        return Unsupported(f"the emulator's HIP lacks {unknown['name']}{place}")
-    if own is None or _may_be_ours(error, notes, source):
-        return Unsupported(f"the emulator's HIP cannot compile what ROCm may: {text}{place}")
-    return CompileError(f"{Path(file).name}:{line}: {text}\n{log[error.start() :]}", file, line)
+        return unknown["name"]
+    return None
 
 
 def _may_be_ours(error: re.Match[str], notes: list[re.Match[str]], source: Source) -> bool:
@@ -77,3 +87,11 @@ def _may_be_ours(error: re.Match[str], notes: list[re.Match[str]], source: Sourc
     # An overload that only ROCm has, of a function that we have too.
     called = re.match(r"no matching function for call to '(\w+)'", text)
     return bool(called and _PLATFORM_NAME.match(called[1]))
+
+
+def _raised_at(exception: Exception, file: str, line: int) -> Exception:
+    """Give the traceback a last frame at that line of the Python file, inside the string."""
+    code = compile("raise exception", file, "exec").replace(co_firstlineno=line, co_name="<C++>")
+    with suppress(type(exception)):
+        exec(code, {"exception": exception})
+    return exception
