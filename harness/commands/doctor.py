@@ -1,0 +1,216 @@
+"""`harness doctor`: what this machine has, and what each missing piece would add."""
+
+import importlib.metadata
+import importlib.util
+import platform
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+from harness.core.errors import Exit, HarnessError, Unsupported
+from harness.core.findings import Verdict, verdict_of
+from harness.core.jobs import Job, Report, Task
+from harness.core.progress import Progress
+from harness.core.results import EMULATED_GPU, Environment, Where
+from harness.hip.toolchain import find_toolchain
+from harness.popcorn.account import ID_FILE, read_id, server_url
+from harness.popcorn.official_cli import find_program
+from harness.runner.local import LocalExecutor
+from harness.runner.process import run_job
+from harness.workspace.config import CONFIG_FILE
+from harness.workspace.folder import Workspace, find_workspace
+from harness.workspace.scaffold import home_files, write_files
+
+
+class Health(StrEnum):
+    OK = "ok"
+    # Optional, and not there.
+    MISSING = "missing"
+    # Needed and not there, or there and in the way.
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    health: Health
+    found: str
+    # What it would add or what it breaks, and what to do.
+    advice: str = ""
+
+
+def examine(start: Path, progress: Progress, emulated: bool) -> list[Item]:
+    """With `emulated`, the reference is held against the emulator's aiter and not a GPU's."""
+    with tempfile.TemporaryDirectory(prefix="harness-doctor-") as scratch:
+        workspace, about_workspace = _workspace(start, Path(scratch))
+        cache = workspace.cache if workspace else Path(scratch)
+        progress.step("starting a worker")
+        described = run_job(Job(Task.DESCRIBE, Where.GPU), cache).report
+        gpu, aiter = described.environment, _aiter(described.environment)
+        items = [
+            about_workspace,
+            Item("python", Health.OK, f"{platform.python_version()} at {sys.executable}"),
+            _library("torch", "Nothing runs locally without it"),
+            _library("triton", "The emulator and Triton variants need it"),
+            _gpu(described),
+            aiter,
+            _aiter_source(workspace),
+            _toolchain(),
+            _popcorn_cli(),
+            _identity(),
+            _server(),
+            _ray(),
+        ]
+        if workspace and (emulated or (_is_amd(gpu) and aiter.health is Health.OK)):
+            progress.step("holding reference.py against aiter")
+            items.append(_audit(workspace, Where.EMULATOR if emulated else Where.GPU, progress))
+    return items
+
+
+def exit_status(items: list[Item]) -> Exit:
+    return Exit.FAILED if any(item.health is Health.BROKEN for item in items) else Exit.OK
+
+
+def _workspace(start: Path, scratch: Path) -> tuple[Workspace | None, Item]:
+    """Outside a workspace, the problem that ships with the harness stands in for one."""
+    item = Item("workspace", Health.MISSING, "none here", "`harness init DIR` makes one.")
+    inside = any((folder / CONFIG_FILE).is_file() for folder in (start, *start.parents))
+    if not inside:
+        write_files(scratch, home_files())
+    try:
+        workspace = find_workspace(start if inside else scratch)
+    except HarnessError as broken:
+        return None, Item("workspace", Health.BROKEN, "cannot be loaded", str(broken))
+    problem = workspace.problem
+    found = f"{problem.board} on {problem.gpu}, in {workspace.root}"
+    return workspace, Item("workspace", Health.OK, found) if inside else item
+
+
+def _version(module: str) -> str | None:
+    """By module, since ROCm's builds go by other distribution names. Nothing is imported."""
+    if importlib.util.find_spec(module) is None:
+        return None
+    for name in (f"amd-{module}", module, f"{module}-rocm", f"pytorch-{module}-rocm"):
+        for distribution in importlib.metadata.distributions(name=name):
+            return distribution.version
+    return "of unknown version"
+
+
+def _library(module: str, needed_for: str) -> Item:
+    if version := _version(module):
+        return Item(module, Health.OK, version)
+    return Item(module, Health.BROKEN, "not installed", f"{needed_for}: pip install {module}")
+
+
+def _is_amd(gpu: Environment | None) -> bool:
+    return bool(gpu and gpu.gpu.startswith("MI"))
+
+
+def _gpu(described: Report) -> Item:
+    if described.findings:
+        advice = f"{described.findings[0].message}. Repair torch, Triton or the driver."
+        return Item("gpu", Health.BROKEN, "the worker cannot start", advice)
+    if gpu := described.environment:
+        return Item("gpu", Health.OK, f"{gpu.gpu} ({gpu.details})")
+    advice = (
+        "A GPU, with a build of torch for it, adds local times and --official. Without one, files "
+        f"for the {EMULATED_GPU} are checked on the emulator, and `--on remote` gets times."
+    )
+    return Item("gpu", Health.MISSING, "torch sees none", advice)
+
+
+def _aiter(gpu: Environment | None) -> Item:
+    spec = importlib.util.find_spec("aiter")
+    if spec and spec.origin:
+        if (Path(spec.origin).parent / "ops").is_dir():
+            return Item("aiter", Health.OK, f"AMD's, {_version('aiter')}")
+        advice = "It takes the name of AMD's, which is `amd-aiter`: pip uninstall aiter"
+        health = Health.BROKEN if _is_amd(gpu) else Health.MISSING
+        return Item("aiter", health, "only PyPI's unrelated package of that name", advice)
+    advice = (
+        "On an AMD GPU, files that import it need `amd-aiter` from github.com/ROCm/aiter; PyPI's "
+        "`aiter` is unrelated. Elsewhere the harness's stand-in serves them."
+    )
+    return Item("aiter", Health.MISSING, "not installed", advice)
+
+
+def _aiter_source(workspace: Workspace | None) -> Item:
+    if workspace and workspace.aiter_source:
+        return Item("aiter_source", Health.OK, str(workspace.aiter_source))
+    advice = (
+        f"Set it in {CONFIG_FILE} to a checkout of ROCm/aiter, and the emulator runs aiter's own "
+        "kernels in place of the stand-in's."
+    )
+    return Item("aiter_source", Health.MISSING, "not set", advice)
+
+
+def _toolchain() -> Item:
+    try:
+        toolchain = find_toolchain()
+    except Unsupported as missing:
+        advice = f"It adds files with HIP source or assembly kernels to the emulator; {missing}"
+        return Item("clang", Health.MISSING, "none that builds for gfx950", advice)
+    found = f"{toolchain.version} at {toolchain.clang}, with {toolchain.tool('llvm-objdump')}"
+    return Item("clang", Health.OK, found)
+
+
+def _popcorn_cli() -> Item:
+    try:
+        return Item("popcorn-cli", Health.OK, find_program())
+    except HarnessError:
+        advice = "It registers an account, and adds `--via cli`: github.com/gpu-mode/popcorn-cli"
+        return Item("popcorn-cli", Health.MISSING, "not installed", advice)
+
+
+def _identity() -> Item:
+    """The id itself is a password, and goes no further than here."""
+    try:
+        read_id()
+    except HarnessError as unusable:
+        item = Item("id", Health.MISSING, "none", f"Uploads and `--on remote` need one; {unusable}")
+        exists = Path(ID_FILE).expanduser().exists()
+        return replace(item, health=Health.BROKEN, found="unusable") if exists else item
+    return Item("id", Health.OK, f"in {ID_FILE}")
+
+
+def _server() -> Item:
+    try:
+        return Item("server", Health.OK, f"{server_url()} (not contacted)")
+    except HarnessError as unusable:
+        return Item("server", Health.BROKEN, "no usable address", str(unusable))
+
+
+def _ray() -> Item:
+    if version := _version("ray"):
+        return Item("ray", Health.OK, version)
+    advice = "It spreads jobs over a cluster's GPUs: pip install 'popcorn-harness[ray]'"
+    return Item("ray", Health.MISSING, "not installed", advice)
+
+
+def _audit(workspace: Workspace, on: Where, progress: Progress) -> Item:
+    problem, source = workspace.problem, workspace.aiter_source
+    job = Job(
+        Task.AUDIT,
+        on,
+        problem.files,
+        problem.tests,
+        probes=problem.probes,
+        runner_modules=problem.runner_modules,
+        aiter_source=str(source) if source else None,
+    )
+    [(_, outcome)] = LocalExecutor(workspace.cache, 1, progress).run_all([job])
+    report = outcome.report
+    emulated = f"aiter from {source} on the emulator" if source else "the aiter stand-in"
+    library = "the installed aiter" if on is Where.GPU else emulated
+    if verdict_of(report.findings) is Verdict.FAIL:
+        advice = f"{report.findings[0].message}. Verdicts here may not be the board's."
+        return Item("reference", Health.BROKEN, f"differs from {library}", advice)
+    if report.findings:
+        found = f"could not be held against {library}"
+        return Item("reference", Health.BROKEN, found, report.findings[0].message)
+    if not report.cases:
+        advice = "`library_comparisons` in a probes module would say what to compare."
+        return Item("reference", Health.MISSING, "nothing to compare", advice)
+    return Item("reference", Health.OK, f"agrees with {library} on all {len(report.cases)} tests")
