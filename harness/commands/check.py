@@ -9,7 +9,7 @@ from harness.commands.context import Context
 from harness.commands.target import check_method, make_job, obstacle
 from harness.core.findings import Finding, Kind, Severity, Verdict, error, warning, without_repeats
 from harness.core.jobs import Job, Outcome, Task
-from harness.core.problem import SUBMISSION_FILE
+from harness.core.problem import SUBMISSION_FILE, Problem
 from harness.core.results import Check, Environment
 from harness.core.variant import Variant
 from harness.ledger.checks import add_check, find_check, last_checked_hashes
@@ -41,6 +41,20 @@ def check_variants(
     return [as_named(known[variant.digest], variant) for variant in variants]
 
 
+def preflight_check(
+    problem: Problem, variant: Variant, environment: Environment, method: str
+) -> tuple[Check, bool]:
+    """What is known before anything runs, and whether there is anything to run."""
+    findings = source_findings(variant, problem)
+    blocked = obstacle(problem, variant, environment)
+    findings += [blocked] if blocked else []
+    broken = any(f.kind in _UNRUNNABLE and f.severity is Severity.ERROR for f in findings)
+    check = Check(
+        variant.name, variant.digest, problem.digest, environment, method, tuple(findings)
+    )
+    return check, not (blocked or broken)
+
+
 def as_named(check: Check, variant: Variant) -> Check:
     """A check of some source, as it reads for one file that holds that source."""
 
@@ -66,13 +80,8 @@ def _run_checks(
     checks: dict[str, Check] = {}
     jobs: list[tuple[Variant, Job]] = []
     for variant in variants:
-        findings = source_findings(variant, problem)
-        blocked = obstacle(problem, variant, environment)
-        findings += [blocked] if blocked else []
-        checks[variant.digest] = Check(
-            variant.name, variant.digest, problem.digest, environment, method, tuple(findings)
-        )
-        if blocked or any(f.kind in _UNRUNNABLE and f.severity is Severity.ERROR for f in findings):
+        checks[variant.digest], runnable = preflight_check(problem, variant, environment, method)
+        if not runnable:
             add_check(context.ledger, checks[variant.digest])
             continue
         # The longer job first, so that the last to finish is a short one.

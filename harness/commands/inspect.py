@@ -6,17 +6,16 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.commands.check import as_named
+from harness.commands.check import as_named, preflight_check
 from harness.commands.context import Context
-from harness.commands.target import check_method, make_job, obstacle
+from harness.commands.target import check_method, make_job
 from harness.core.errors import HarnessError
-from harness.core.findings import Kind, Severity, Verdict, without_repeats
+from harness.core.findings import Verdict, without_repeats
 from harness.core.jobs import KernelLaunch, Task
 from harness.core.problem import Problem, Spec, label, shape_of
 from harness.core.profile import Profile, profiles_of
 from harness.core.results import Check, Counts, Environment
 from harness.core.variant import Variant
-from harness.popcorn.preflight import source_findings
 
 # How many times larger than the listed cases another one may be. The emulator's time grows with it.
 MAX_GROWTH = 10
@@ -61,25 +60,21 @@ def choose_cases(problem: Problem, shapes: Sequence[str]) -> tuple[Spec, ...]:
 def inspect_variants(
     context: Context, variants: Sequence[Variant], environment: Environment, cases: tuple[Spec, ...]
 ) -> list[Inspection]:
-    problem = context.problem
-    checks, runnable = [], []
+    method = check_method(context.problem)
+    checks, jobs = [], {}
     for at, variant in enumerate(variants):
-        findings = source_findings(variant, problem)
-        blocked = obstacle(problem, variant, environment)
-        findings += [blocked] if blocked else []
-        names = variant.name, variant.digest, problem.digest
-        checks.append(Check(*names, environment, check_method(problem), tuple(findings)))
-        unreadable = Kind.SYNTAX, Kind.ENCODING, Kind.FILE_SIZE
-        if not blocked and not any(
-            f.kind in unreadable and f.severity is Severity.ERROR for f in findings
-        ):
-            runnable.append(at)
+        check, runnable = preflight_check(context.problem, variant, environment, method)
+        checks.append(check)
+        if runnable:
+            job = make_job(context, variant, environment, Task.SURVEY, cases)
+            jobs[at] = replace(job, keep_launches=True)
 
-    jobs = [make_job(context, variants[at], environment, Task.SURVEY, cases) for at in runnable]
     launches: dict[int, list[KernelLaunch]] = {}
-    context.progress.step(f"running {' and '.join(v.name for v in variants)} on the emulator")
-    for done, outcome in context.executor.run_all([replace(j, keep_launches=True) for j in jobs]):
-        at, report = runnable[done], outcome.report
+    if jobs:
+        names = " and ".join(variants[at].name for at in jobs)
+        context.progress.step(f"running {names} on the emulator")
+    for done, outcome in context.executor.run_all(list(jobs.values())):
+        at, report = list(jobs)[done], outcome.report
         launches[at] = report.launches
         checks[at] = replace(
             checks[at],

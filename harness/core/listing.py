@@ -43,11 +43,16 @@ def listing_of(launch: KernelLaunch) -> tuple[Line, ...]:
     )
 
 
-def main_loop(listing: tuple[Line, ...]) -> range | None:
-    """The innermost loop that does at least half the work of the busiest one."""
+def main_loop(listing: tuple[Line, ...]) -> list[range]:
+    """The innermost loop that does at least half the work of the busiest one, and its copies.
+
+    Assembly written by hand often has one copy for each pair of waves, in a different order.
+    """
     work = {loop: sum(listing[at].count for at in loop) for loop in _loops(listing)}
     most = max(work.values(), default=0)
-    return min((loop for loop in work if 2 * work[loop] >= most), key=len, default=None)
+    main = min((loop for loop in work if 2 * work[loop] >= most), key=len, default=range(0))
+    opcodes = {loop: sorted(listing[at].opcode for at in loop) for loop in work}
+    return [loop for loop in work if opcodes[loop] == opcodes[main]]
 
 
 def _loops(listing: tuple[Line, ...]) -> Iterator[range]:

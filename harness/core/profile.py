@@ -45,7 +45,7 @@ _ELEMENT_BYTES = {"byte": 1, "short": 2, "dword": 4}
 @dataclass(frozen=True)
 class Loop:
     # Its positions in the listing.
-    lines: range
+    lines: frozenset[int]
     # For the average wave.
     trips: float
     # The instructions of the average trip.
@@ -91,11 +91,11 @@ def unit_of(opcode: str) -> Unit:
 def _profile(launch: KernelLaunch, repeats: int) -> Profile:
     listing, workgroups = listing_of(launch), math.prod(launch.grid)
     loop = None
-    if lines := main_loop(listing):
-        body = listing[lines.start : lines.stop]
+    if copies := main_loop(listing):
+        lines = frozenset(at for copy in copies for at in copy)
         # A loop may be entered in the middle, so its first line need not be its most frequent.
-        trips = max(body[0].count, body[-1].count)
-        mix = {unit: count / trips for unit, count in _mix(body).items()}
+        trips = sum(max(listing[copy[0]].count, listing[copy[-1]].count) for copy in copies)
+        mix = {unit: count / trips for unit, count in _mix(listing[at] for at in lines).items()}
         loop = Loop(lines, trips / (workgroups * launch.waves_per_group), mix)
     loads, stores = _widths(listing, "load"), _widths(listing, "store")
     return Profile(launch, repeats, workgroups, listing, loop, _mix(listing), loads, stores)

@@ -30,7 +30,7 @@ METHOD_NAMES = {
 
 
 def print_check(assessment: Assessment, verbose: bool) -> None:
-    _print_findings(assessment, verbose)
+    print_findings(assessment, verbose)
     rows = [
         (check.variant, verdict_text(check.verdict), _cases_passed(check), _cold_start(check))
         for check in assessment.checks
@@ -40,14 +40,14 @@ def print_check(assessment: Assessment, verbose: bool) -> None:
 
 def print_bench(assessment: Assessment, verbose: bool) -> None:
     if assessment.environment.on is Where.EMULATOR:
-        _print_findings(assessment, verbose)
+        print_findings(assessment, verbose)
         _print_counts(assessment.checks, by_case=verbose or len(assessment.checks) == 1)
         say(
             "\nThe emulator gives no times, so there is no winner. For times, run this on a machine"
         )
         say("with a GPU, or ask the board: `harness bench --on remote` (`make bench ON=remote`).")
     elif assessment.standings:
-        _print_findings(assessment, verbose)
+        print_findings(assessment, verbose)
         print_standings(assessment.standings, assessment.checks)
     else:
         print_check(assessment, verbose)
@@ -89,7 +89,7 @@ def print_standings(standings: Standings, checks: Sequence[Check] = ()) -> None:
         say(f"Too close to call on {gpu}: {names}.", "bold")
 
 
-def _print_findings(assessment: Assessment, verbose: bool) -> None:
+def print_findings(assessment: Assessment, verbose: bool) -> None:
     environment = assessment.environment
     place = {Where.EMULATOR: "emulated ", Where.GPU: "", Where.REMOTE: "the board's "}
     say(f"On {place[environment.on]}{environment.gpu} ({environment.details})\n", "dim")

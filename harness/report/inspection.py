@@ -10,9 +10,10 @@ from harness.commands.bench import Assessment
 from harness.commands.inspect import InspectedCase, Inspection, instruction_ratio
 from harness.core.problem import label
 from harness.core.profile import COMPUTE_UNITS, Profile, Unit
-from harness.report.assessment import _print_findings as print_findings
+from harness.report.assessment import print_findings
 from harness.report.terminal import plain, print_table, quantity, say, verdict_text
 
+_NAME_WIDTH = 60
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _UNIT_NAMES = {unit: "LDS" if unit is Unit.LDS else str(unit) for unit in Unit}
 
@@ -102,7 +103,7 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "main loop", f"{_counted(loop.trips, 'trip')}, {share:.0%} of the instructions"
         yield "each trip", _mix(loop.mix)
     else:
-        yield "main loop", "none: the code runs straight through"
+        yield "main loop", "none"
     yield "reads", _traffic(launch.bytes_read, profile.loads, waves, "loads")
     yield "writes", _traffic(launch.bytes_written, profile.stores, waves, "stores")
 
@@ -225,7 +226,10 @@ def _launch_document(profile: Profile, assembly: bool) -> dict[str, object]:
 
 def _title(profile: Profile) -> str:
     repeats = f", {profile.repeats} times" if profile.repeats > 1 else ""
-    return profile.launch.kernel + " (stand-in)" * profile.launch.from_standin + repeats
+    name = profile.launch.kernel
+    if len(name) > _NAME_WIDTH:  # aiter spells a kernel's whole configuration in its name
+        name = name[: _NAME_WIDTH - 3] + "..."
+    return name + " (stand-in)" * profile.launch.from_standin + repeats
 
 
 def _mix(mix: Mapping[Unit, float]) -> str:
