@@ -64,6 +64,8 @@ DEFAULT_TILE = {
 }
 SUM_BLOCK = 256
 DIES = tl.constexpr(8)
+# A workgroup's waves are spread over four SIMDs. On each they share 512 registers of 256 bytes.
+SIMDS, SIMD_BYTES = 4, 512 * 256
 
 # $0-$3 are a group's codes, $4-$19 its pairs of bf16, and $20 a float whose exponent is its scale.
 # A conversion divides a pair by the scale, rounds ties to even, and writes the one byte that the
@@ -106,6 +108,12 @@ def _load_a(a, rows, inside, K: tl.constexpr, BLOCK_K: tl.constexpr):
     for at in tl.static_range(4):
         quarters += (tl.load(a + (offsets + 4 * at), inside),)
     return quarters
+
+
+@triton.jit
+def _fenced_sixteen():
+    """16, once every load above has started. Unfenced, LLVM waits for A before it loads all B."""
+    return tl.inline_asm_elementwise("s_mov_b32 $0, 16", "=s", [], tl.int32, is_pure=False, pack=1)
 
 
 @triton.jit
@@ -183,6 +191,7 @@ def quantise_and_multiply(
     BLOCK_K: tl.constexpr,
     UNROLL: tl.constexpr,
     SPLIT_K: tl.constexpr,
+    STAGES: tl.constexpr,
     HINT: tl.constexpr,
     INDEX: tl.constexpr,
 ):
@@ -207,7 +216,7 @@ def quantise_and_multiply(
     b_scales += first_column * (K // 32)
 
     total = tl.zeros((rows.shape[0], BLOCK_N), tl.float32)
-    for step in range(0, K // SPLIT_K, UNROLL * BLOCK_K):
+    for step in tl.range(0, K // SPLIT_K, UNROLL * BLOCK_K, num_stages=STAGES):
         k = part * (K // SPLIT_K) + step
         a_blocks, b_blocks, quantised = (), (), ()
         for at in tl.static_range(0, UNROLL * BLOCK_K, BLOCK_K):
@@ -215,9 +224,8 @@ def quantise_and_multiply(
         for at in tl.static_range(0, UNROLL * BLOCK_K, BLOCK_K):
             scales = _load_b_scales(b_scales + (k + at), K, BLOCK_N, BLOCK_K)
             b_blocks += ((_load_b(b + (k + at) * 8, K, BLOCK_N, BLOCK_K, HINT), scales),)
-        # LLVM would wait for A before it starts B's last loads. No load may pass this instruction,
-        # and the quantiser needs its result.
-        sixteen = tl.inline_asm_elementwise("s_mov_b32 $0, 16", "=s", [], tl.int32, False, 1)
+        # Triton cannot pipeline a loop with a fence, and orders the loads itself when it does.
+        sixteen = _fenced_sixteen() if STAGES == 1 else 16
         for at in tl.static_range(UNROLL):
             quantised += (_quantise(a_blocks[at], sixteen),)
         for at in tl.static_range(UNROLL):
@@ -250,6 +258,10 @@ def choose_tile(m: int, n: int, k: int) -> dict[str, int]:
         raise ValueError(f"SPLIT_K * UNROLL * BLOCK_K must divide K = {k}; got {tile}")
     if not 32 <= tile["BLOCK_N"] <= n or tile["BLOCK_K"] < 256:
         raise ValueError(f"BLOCK_N must be 32 to N = {n}, and BLOCK_K at least 256; got {tile}")
+    rows, columns, depth = tile["BLOCK_M"], tile["BLOCK_N"], tile["UNROLL"] * tile["BLOCK_K"]
+    held_bytes = rows * depth * 2 + columns * depth // 2 + rows * columns * 4
+    if held_bytes > tile["WARPS"] * SIMD_BYTES // max(tile["WAVES_PER_EU"], tile["WARPS"] // SIMDS):
+        raise ValueError(f"one step's {held_bytes} bytes do not fit in registers; got {tile}")
     return tile
 
 
@@ -275,10 +287,10 @@ def custom_kernel(data: input_t) -> output_t:
         BLOCK_K=tile["BLOCK_K"],
         UNROLL=tile["UNROLL"],
         SPLIT_K=split,
+        STAGES=tile["STAGES"],
         HINT=".cg" if tile["BYPASS_L1"] else "",
         INDEX=index,
         num_warps=tile["WARPS"],
-        num_stages=tile["STAGES"],
         waves_per_eu=tile["WAVES_PER_EU"],
         matrix_instr_nonkdim=16,
     )
