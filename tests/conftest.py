@@ -7,6 +7,8 @@ import pytest
 
 from tests.workspaces import ROOT, Harness, make_workspace
 
+pytest_plugins = ["tests.network_guard"]
+
 
 def pytest_collection_modifyitems(items):
     from harness.runner.local import GPU_DEVICE_NODES

@@ -58,7 +58,7 @@ def check(
             from harness.commands.remote import check_remote, remote_environment
 
             environment = remote_environment(context)
-            checks = check_remote(context, variants, wait)
+            checks = check_remote(context, variants, wait, fresh)
         else:
             environment = choose_environment(context, on)
             checks = check_variants(context, variants, environment, fresh)
@@ -105,7 +105,7 @@ def bench(
             from harness.commands.remote import bench_remote, remote_environment
 
             environment = remote_environment(context)
-            checks = bench_remote(context, variants, wait)
+            checks = bench_remote(context, variants, wait, fresh)
             standings = standings_for(context, variants, environment.gpu)
             assessment = Assessment(environment, variants, checks, standings)
         else:

@@ -4,15 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from harness.commands.context import Context
+from harness.commands.records import known_checks, known_timings
 from harness.commands.winner import verdict_for
 from harness.core.findings import Verdict
 from harness.core.problem import Problem
 from harness.core.results import Check, Method, Timing
 from harness.core.standings import current_score
 from harness.core.variant import Variant, split_name
-from harness.ledger.checks import last_checked_hashes, latest_checks
+from harness.ledger.checks import last_checked_hashes
 from harness.ledger.lineage import Lineage, all_lineage, set_lineage
-from harness.ledger.timings import find_timings
 from harness.workspace.starter import make_starter
 from harness.workspace.variants import (
     all_variants,
@@ -59,10 +59,10 @@ def new_version(context: Context, name: str, source: str | None) -> tuple[Varian
 
 def list_versions(context: Context) -> list[Version]:
     ledger, problem = context.ledger, context.problem
-    checks = latest_checks(ledger, problem.digest)
+    checks = known_checks(context)
     checked, lineage = last_checked_hashes(ledger), all_lineage(ledger)
     timings = defaultdict(list)
-    for timing in find_timings(ledger, problem.digest):
+    for timing in known_timings(context):
         timings[timing.source_hash].append(timing)
     return [
         Version(

@@ -3,23 +3,22 @@
 from collections.abc import Iterable, Sequence
 
 from harness.commands.context import Context
+from harness.commands.records import known_checks, known_timings
 from harness.core.findings import Verdict
 from harness.core.results import Check, Where
 from harness.core.standings import Standings, rank
 from harness.core.variant import Variant
-from harness.ledger.checks import latest_checks
-from harness.ledger.timings import find_timings
 
 
 def standings_for(context: Context, variants: Sequence[Variant], gpu: str) -> Standings | None:
     """Rank those of the variants that have passed for `gpu`, by times measured on it."""
-    checks = latest_checks(context.ledger, context.problem.digest)
+    checks = known_checks(context)
     candidates = {
         variant.name: variant.digest
         for variant in variants
         if verdict_for(checks.get(variant.digest, ()), gpu) is Verdict.PASS
     }
-    return rank(candidates, find_timings(context.ledger, context.problem.digest, gpu))
+    return rank(candidates, known_timings(context, gpu))
 
 
 def verdict_for(checks: Iterable[Check], gpu: str) -> Verdict:

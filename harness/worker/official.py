@@ -1,7 +1,6 @@
 """Running a task's own evaluator as the board's runner does, and reading what it reports."""
 
 import contextlib
-import math
 import os
 import re
 import subprocess
@@ -9,15 +8,17 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from harness.core.case_results import read_cases
 from harness.core.findings import Finding, Kind, Verdict, error, warning
 from harness.core.jobs import Blame, EvalPhase, Evaluator
 from harness.core.problem import SUBMISSION_FILE, Spec, label
-from harness.core.results import CaseResult, CaseTime
+from harness.core.results import CaseResult
+from harness.core.uploads import BoardCase
 from harness.worker.journal import Journal
 
 WARM_UP_TIMEOUT_S = 120
@@ -48,9 +49,10 @@ def evaluate(evaluator: Evaluator, journal: Journal, folder: Path) -> None:
         _warm_up(folder)
         journal.stage(f"in the {phase.name} phase of {evaluator.main}", Blame.VARIANT)
         run = _run_phase(evaluator, phase, folder)
-        report.cases = list(_cases(phase, run.result))
-        report.times = list(_times(phase, run.result))
-        if fault := _fault(evaluator.main, phase, run, timed=len(report.times)):
+        cases = read_cases(run.result, phase.cases)
+        report.cases = [CaseResult(c.spec, c.verdict, phase.name != "test") for c in cases]
+        report.times = [case.time for case in cases if case.time]
+        if fault := _fault(evaluator.main, phase, run, cases):
             journal.add(fault)
             return
 
@@ -120,32 +122,7 @@ def _relay(pipe: IO[bytes], end: deque[bytes]) -> None:
             os.write(2, line)
 
 
-def _prefix(phase: EvalPhase, at: int) -> str:
-    return f"{'test' if phase.name == 'test' else 'benchmark'}.{at}"
-
-
-def _cases(phase: EvalPhase, result: Mapping[str, str]) -> Iterator[CaseResult]:
-    for at, spec in enumerate(phase.cases):
-        # A timed case that passes has a mean and no status.
-        status = result.get(f"{_prefix(phase, at)}.status")
-        if status or f"{_prefix(phase, at)}.mean" in result:
-            verdict = Verdict.PASS if status in (None, "pass") else Verdict.FAIL
-            yield CaseResult(spec, verdict, benchmark=phase.name != "test")
-
-
-def _times(phase: EvalPhase, result: Mapping[str, str]) -> Iterator[CaseTime]:
-    for at, spec in enumerate(phase.cases):
-        try:
-            mean, err, runs = (
-                float(result[f"benchmark.{at}.{k}"]) for k in ("mean", "err", "runs")
-            )
-        except (KeyError, ValueError):
-            continue
-        if mean > 0 and math.isfinite(mean + err + runs):
-            yield CaseTime(spec, mean, err, int(runs))
-
-
-def _fault(main: str, phase: EvalPhase, run: _Run, timed: int) -> Finding | None:
+def _fault(main: str, phase: EvalPhase, run: _Run, cases: Sequence[BoardCase]) -> Finding | None:
     place = f"the {phase.name} phase of {main}"
     detail = "\n".join(run.stderr_end.splitlines()[-_SHOWN_LINES:])
     if run.status is None:
@@ -161,19 +138,16 @@ def _fault(main: str, phase: EvalPhase, run: _Run, timed: int) -> Finding | None
         return _interruption(place, run, detail)
     # A failed ranked phase exits with 0, so only `check` can be trusted.
     if run.result.get("check") != "pass":
-        return _failed_case(place, phase, run.result)
-    if phase.name != "test" and timed < len(phase.cases):
+        for case in cases:
+            if case.verdict is Verdict.FAIL:
+                message = f"{label(case.spec)}: wrong in {place}"
+                return error(Kind.MISMATCH, message, detail=case.error)
+        return error(Kind.CRASH, f"{place} ended without reporting a pass")
+    timed = sum(case.time is not None for case in cases)
+    if phase.name != "test" and timed != len(phase.cases):
         message = f"{place} passed, with usable times for {timed} of {len(phase.cases)} cases"
         return warning(Kind.HARNESS_FAULT, message)
     return None
-
-
-def _failed_case(place: str, phase: EvalPhase, result: Mapping[str, str]) -> Finding:
-    for at, spec in enumerate(phase.cases):
-        if result.get(f"{_prefix(phase, at)}.status") == "fail":
-            said = result.get(f"{_prefix(phase, at)}.error", "").replace("\\n", "\n")
-            return error(Kind.MISMATCH, f"{label(spec)}: wrong in {place}", detail=said)
-    return error(Kind.CRASH, f"{place} ended without reporting a pass")
 
 
 def _interruption(place: str, run: _Run, detail: str) -> Finding:
