@@ -58,7 +58,7 @@ class Compiler:
         flags = [flag for flag in flags if not _IGNORED_FLAG.match(flag)]
 
         def build(folder: Path) -> None:
-            header = self._device_header if source.uses_torch else None
+            header = self._device_header if source.uses_torch else self._scalars_header
             lines = "-gline-tables-only", "-fdebug-compilation-dir=."
             options = *_DEVICE, *lines, *self._device_libraries, *flags, "-o", "code.co"
             self._compile(source, header, options, folder)
@@ -154,10 +154,13 @@ class Compiler:
         return self._precompile("host", names, _HOST)
 
     @cached_property
+    def _scalars_header(self) -> Path:
+        return self._precompile("scalars", (*headers.HIP, *headers.TORCH_SCALARS), _DEVICE)
+
+    @cached_property
     def _device_header(self) -> Path:
         """The device pass must parse host code too, but has no use for the bodies of its callees."""
-        scalars = self._precompile("scalars", (*headers.HIP, *headers.TORCH_SCALARS), _DEVICE)
-        options = *_DEVICE, *_using(scalars), *_cc1("-skip-function-bodies")
+        options = *_DEVICE, *_using(self._scalars_header), *_cc1("-skip-function-bodies")
         return self._precompile("device", headers.TORCH_TENSORS, options)
 
     def _precompile(self, name: str, included: Sequence[str], options: Sequence[str]) -> Path:

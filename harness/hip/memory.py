@@ -85,6 +85,10 @@ class DeviceMemory(TorchDispatchMode):
         else:
             ctypes.memmove(target, source, size)
 
+    def rest_of_allocation(self, address: int) -> torch.Tensor | None:
+        region = self._holder(address)
+        return region and _tensor(region)[address - region.address :]
+
     def _holder(self, address: int) -> Region | None:
         holders = (r for r in (*self.regions(), *self.images) if r.address <= address < r.end)
         return max(holders, key=lambda region: region.size, default=None)
@@ -101,7 +105,7 @@ class DeviceMemory(TorchDispatchMode):
 
 
 def _tensor(region: Region) -> torch.Tensor:
-    return torch.frombuffer(region.view(), dtype=torch.uint8)
+    return torch.from_dlpack(region.view())
 
 
 def _tensors(nest: Any) -> list[torch.Tensor]:

@@ -64,16 +64,17 @@ def load_module(path: Path, source: Source | None, toolchain: Toolchain) -> Code
     return replace(module, kernels=kernels)
 
 
-def pack_arguments(kernel: Kernel, arguments: int, extra: int) -> bytes:
-    """From an array of pointers to each argument, or else from a list that names one buffer."""
-    if not arguments:
-        options = {}
-        while extra and word_at(extra) != _END:
-            options[word_at(extra)] = word_at(extra + 8)
-            extra += 16
-        return (
-            ctypes.string_at(options[_BUFFER], word_at(options[_BUFFER_SIZE])) if options else b""
-        )
+def packed_buffer(extra: int) -> bytes:
+    """The arguments of a launch that gives them already packed, in a list of keys and values."""
+    options = {}
+    while extra and word_at(extra) != _END:
+        options[word_at(extra)] = word_at(extra + 8)
+        extra += 16
+    return ctypes.string_at(options[_BUFFER], word_at(options[_BUFFER_SIZE])) if options else b""
+
+
+def pack(kernel: Kernel, arguments: int) -> bytes:
+    """The arguments of a launch that gives an array of pointers to them."""
     packed = b""
     explicit = (argument for argument in kernel.arguments if not argument.kind.startswith("hidden"))
     for index, (offset, size, _) in enumerate(explicit):

@@ -5,6 +5,7 @@ is raised when the call returns, whatever the extension caught on the way.
 """
 
 import ctypes
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from harness.gfx950.facade.runtime import NOMINAL_MS, Properties
 from harness.gfx950.launch import KernelFault
 from harness.gfx950.machine import Machine
 from harness.hip import modules
+from harness.hip.aiter_gemm import AiterGemm
 from harness.hip.cache import built, digest
 from harness.hip.compiler import Compiler
 from harness.hip.diagnostics import CompileError
@@ -29,6 +31,9 @@ from harness.hip.source import Source, calling_file
 _Handler = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int
 )
+
+
+_handles = itertools.count(1)  # Small numbers, which no address can be.
 
 
 class Status(IntEnum):
@@ -57,6 +62,7 @@ class Runtime:
         # By the handles that C++ holds. A symbol is a kernel or a variable: (module, name).
         self._modules: dict[int, CodeObject] = {}
         self._symbols: dict[int, tuple[int, str]] = {}
+        self._imitated: dict[int, AiterGemm] = {}  # One handle serves as module and kernel.
         self._programs: dict[int, _Program] = {}
         self._pending: BaseException | None = None
         self._depth = 0
@@ -119,12 +125,15 @@ class Runtime:
         raise Unsupported(f"the emulator's HIP runtime lacks {_text(name)}")
 
     def _launch(self, handle: int, arguments: int, extra: int, lds: int, *sizes: int) -> None:
+        if handle in self._imitated:
+            self._imitated[handle].launch(modules.packed_buffer(extra), sizes, self._memory)
+            return
         if handle not in self._symbols:
             logs = [f": {program.log}" for program in self._programs.values() if program.log]
             raise KernelFault("".join(["a kernel that was never loaded is launched", *logs[-1:]]))
         module, name = self._symbol(handle)
         kernel = module.kernels[name]
-        packed = modules.pack_arguments(kernel, arguments, extra)
+        packed = modules.pack(kernel, arguments) if arguments else modules.packed_buffer(extra)
         memory = self._memory.regions(modules.pointers(kernel, packed))
         self._machine.launch(kernel, packed, sizes[:3], sizes[3:], dynamic_lds=lds, memory=memory)
 
@@ -155,6 +164,11 @@ class Runtime:
             content = ctypes.create_string_buffer(path.read_bytes())
         except OSError:
             return Status.FILE_NOT_FOUND
+        except Unsupported:  # The aiter stand-in has the file's name but not its code.
+            if not (gemm := AiterGemm.in_file(path)):
+                raise
+            _give(result, self._imitated, gemm)
+            return Status.SUCCESS
         return self._load_image(result, ctypes.addressof(content))
 
     def _load_image(self, result: int, address: int) -> Status:
@@ -164,6 +178,9 @@ class Runtime:
         return Status.SUCCESS
 
     def _find_kernel(self, result: int, module: int, name: int) -> Status:
+        if module in self._imitated and self._imitated[module].name == _text(name):
+            _store(result, module)
+            return Status.SUCCESS
         if module not in self._modules or _text(name) not in self._modules[module].kernels:
             return Status.NOT_FOUND
         _give(result, self._symbols, (module, _text(name)))
@@ -220,8 +237,7 @@ def _store(address: int, word: int) -> None:
 
 
 def _give(result: int, table: dict[int, Any], value: Any) -> None:
-    """Keep `value` under a new handle: a small number, which no address can be."""
-    handle = len(table) + 1
+    handle = next(_handles)
     table[handle] = value
     _store(result, handle)
 
