@@ -9,7 +9,7 @@ from harness.core.problem import label
 from harness.worker.bench import Bench, Call
 from harness.worker.mismatch import type_problem
 from harness.worker.operators import POISON
-from harness.worker.tensors import clone, same_bits, tensors_in
+from harness.worker.tensors import clone, fill_bytes, same_bits, tensors_in
 
 
 def input_findings(bench: Bench, call: Call) -> Iterator[Finding]:
@@ -68,7 +68,7 @@ def _is_output_buffer(bench: Bench, call: Call, at: int) -> bool:
     """
     given = clone(call.values)
     buffer = tensors_in(given)[at]
-    buffer.untyped_storage().fill_(POISON)
+    fill_bytes(buffer, POISON)
     poisoned = buffer.clone()
     answer = bench.statement.solve(given)
     if answer is None or not same_bits(buffer, poisoned):

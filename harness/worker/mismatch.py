@@ -64,7 +64,8 @@ def _wrong(got: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 def _first_places(wrong: torch.Tensor) -> list[tuple[int, ...]]:
-    left, places = wrong.to(torch.uint8).flatten(), []
+    left = wrong.to(torch.uint8).flatten()
+    places: list[tuple[int, ...]] = []
     while len(places) < SHOWN_VALUES and left[first := int(left.argmax())]:
         left[first] = 0
         place: tuple[int, ...] = ()

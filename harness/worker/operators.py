@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.worker.tensors import address, tensors_in
+from harness.worker.tensors import address, fill_bytes, tensors_in
 
 # NaN in every float format that has one, E8M0 included.
 POISON = 0xFF
@@ -46,7 +46,7 @@ class Operators(DispatchMode):
         result = func(*args, **(kwargs or {}))
         if func.overloadpacket in _ALLOCATIONS:
             if not result.is_meta and 0 < result.untyped_storage().nbytes() <= MAX_POISONED_BYTES:
-                result.untyped_storage().fill_(self._fill)
+                fill_bytes(result, self._fill)
             return result
         sources, targets = _addresses((args, kwargs)), _addresses(result)
         if func.namespace != "aten":

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
-from torch.autograd import DeviceType
 from torch.autograd.profiler import profile
 
 # Some milliseconds, so that the call is over on the host before its first kernel may start.
@@ -33,7 +32,7 @@ def watch_gpu() -> Iterator[GpuWork]:
         yield work
         torch.cuda._sleep(0)
         torch.cuda.synchronize()
-    events = [each for each in recording.function_events if each.device_type == DeviceType.CUDA]
+    events = [each for each in recording.function_events if each.device_type.name != "CPU"]
     events.sort(key=lambda event: event.time_range.start)
     markers = [event for event in events if _MARKER in event.name]
     if len(markers) < 2:

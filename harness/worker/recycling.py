@@ -90,7 +90,7 @@ class _Slot:
         return weakref.getweakrefcount(self.tensor.untyped_storage()) > self._storage_watchers
 
     def _count_object(self) -> int:
-        return sys.getrefcount(self.tensor) + self.tensor._use_count()
+        return sys.getrefcount(self.tensor) + int(self.tensor._use_count())  # type: ignore[attr-defined]
 
     def _count_storage(self) -> int:
         storage = self.tensor.untyped_storage()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 _MISSING = object()
+_TASK_MODULES: tuple[str, ...] = ("reference", "utils")
 _CLOCKS = ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns")
 _COMPARISONS = ("allclose", "isclose", "equal", "abs", "isnan", "nonzero", "logical_or")
 
@@ -22,7 +23,7 @@ class Seal:
             ("torch.cuda", torch.cuda, ("Event", "synchronize", "_sleep")),
             ("torch.cuda.Event", torch.cuda.Event, ("record", "elapsed_time", "synchronize")),
         ]
-        self._modules = {n: sys.modules[n] for n in ("reference", "utils") if n in sys.modules}
+        self._modules = {name: sys.modules[name] for name in _TASK_MODULES if name in sys.modules}
         watched += [(name, module, _globals(module)) for name, module in self._modules.items()]
         self._entries = []
         for label, owner, names in watched:

@@ -39,6 +39,10 @@ def address(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
+def fill_bytes(tensor: torch.Tensor, byte: int) -> None:
+    tensor.untyped_storage().fill_(byte)  # type: ignore[attr-defined]
+
+
 def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
