@@ -88,5 +88,5 @@ def _status(tuning: "Tuning") -> Exit:
     elif tuning.child:
         concluded = tuning.standing(tuning.child) is not None
     else:
-        concluded = bool(tuning.decisions) and all(each.after_ns for each in tuning.decisions)
+        concluded = tuning.was_decided
     return Exit.OK if concluded else Exit.NO_VERDICT

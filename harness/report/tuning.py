@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from harness.commands.tune.finals import Decision
@@ -38,7 +39,7 @@ def print_tuning(tuning: Tuning) -> None:
 def tuning_document(tuning: Tuning) -> dict[str, object]:
     search, child = tuning.search, tuning.child
     standing = tuning.standing(child)
-    decisions = tuning.decisions or [None] * len(search.shapes)
+    decisions: Sequence[Decision | None] = tuning.decisions or [None] * len(search.shapes)
     return {
         "winner": None,
         "results": [],
@@ -105,7 +106,7 @@ def _print_conclusion(tuning: Tuning) -> None:
     if tuning.interruption:
         say(f"Stopped early: {tuning.interruption}.", "yellow")
     if not child:
-        if tuning.decisions and all(decision.after_ns for decision in tuning.decisions):
+        if tuning.was_decided:
             say(f"No tile beat those of {parent.name}, so no version was written.", "bold")
         else:
             say("No version was written. Run the command again to go on from here.", "bold")

@@ -82,7 +82,9 @@ def _search(context: Context, search: Search, pruner: Sweeper | None, wait: bool
 
 
 def _to_repeat(shape: ShapeSearch) -> Tile | None:
-    """A tile that leads on the strength of one time has to show it again."""
+    """A tile that got no answer yet, or one that leads on the strength of a single time."""
+    for unanswered in (trial for trial in shape.sound if not trial.times_ns):
+        return unanswered.tile
     own = shape.trials.get(shape.row.current)
     for leader in shape.fastest[:1]:
         beaten_ns = (1 - OCCASION_NOISE) * own.time_ns if own and own.time_ns else math.inf
@@ -129,22 +131,22 @@ def _instructions(trial: Trial) -> float:
 
 def _upload(context: Context, search: Search, tiles: dict[int, Tile], wait: bool) -> bool:
     """Record the board's answer. False if there was nothing to be learnt from it."""
+    # Written down first, so that a resumed search asks for these bytes and gets this run's answer.
+    trials = [search.shapes[at].trials.get(t, Trial(at, t, Fate.SOUND)) for at, t in tiles.items()]
+    search.record(trials)
     parent, source = search.variant, search.source_with(tiles.items())
-    # The same bytes are never run twice, so each upload is numbered.
+    # The harness sends no bytes twice, so a number lets the same tiles be timed again.
     if source != parent.source:
-        source += f"\n# trial {sum(len(t.times_ns) or 1 for t in search.trials)}\n".encode()
+        number = sum(len(t.times_ns) + (t.fate is not Fate.SOUND) for t in search.trials)
+        source += f"\n# trial {number}\n".encode()
     renamed = Variant(parent.path.with_stem(f"{parent.name}_trial"), source)
     answers = benchmark_once(context, parent if source == parent.source else renamed, wait)
     cases = {shape_of(case.spec): case for case in answers}
     if all(case.verdict is Verdict.UNCHECKED for case in answers):
         raise NoVerdict(f"the board ran no case: {answers[0].error}")
     news = []
-    for at, tile in tiles.items():
-        shape = search.shapes[at]
-        case, trial = (
-            cases[shape_of(shape.spec)],
-            shape.trials.get(tile, Trial(at, tile, Fate.SOUND)),
-        )
+    for trial in trials:
+        case = cases[shape_of(search.shapes[trial.shape].spec)]
         if case.verdict is Verdict.FAIL:
             news.append(replace(trial, fate=Fate.WRONG, reason=case.error))
         elif case.time:

@@ -51,6 +51,12 @@ class Tuning:
     def check(self) -> Check | None:
         return self.assessment.checks[0] if self.assessment else None
 
+    @property
+    def was_decided(self) -> bool:
+        """Whether the search ran its course, and every shape's tile was timed."""
+        timed = [decision.after_ns for decision in self.decisions]
+        return bool(timed) and all(timed) and not self.interruption
+
     def standing(self, variant: Variant | None) -> Standing | None:
         if not (variant and self.assessment and (standings := self.assessment.standings)):
             return None
