@@ -107,6 +107,14 @@ def test_noise_alone_writes_no_version(workspace, capsys):
     assert "No tile beat those of gemm_v1" in capsys.readouterr().out
 
 
+def test_with_nothing_to_write_the_time_kept_for_checking_goes_to_the_search(workspace):
+    write_variant(workspace, LARGE)
+    gpu = FakeGpu(lambda shape, tile: 5000 * sum(tile.values()))
+    tuning = tune(workspace, gpu, budget_s=100, workers=1)
+    assert tuning.child is None
+    assert 78 < tuning.spent_s <= 100
+
+
 def test_a_shape_with_no_gain_keeps_its_tile(workspace):
     write_variant(workspace)
     gpu = FakeGpu(lambda shape, tile: bowl(shape, tile) if shape == SHAPES[0] else 5000, 0.002)

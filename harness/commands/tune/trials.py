@@ -88,6 +88,10 @@ class Search:
     def trials(self) -> list[Trial]:
         return [trial for shape in self.shapes for trial in shape.trials.values()]
 
+    @property
+    def is_exhausted(self) -> bool:
+        return all(len(shape.trials) == shape.row.size for shape in self.shapes)
+
     def record(self, trials: Iterable[Trial]) -> None:
         with self.log.open("ab") as file:
             for trial in trials:

@@ -23,11 +23,12 @@ from harness.popcorn.preflight import source_findings
 from harness.workspace.variants import all_variants, write_next_version
 
 # What follows the search: the finals, the check and the comparison with the parent.
-CLOSING_S = 55
-CLOSING_SHARES = (0.1, 0.5)
+CLOSING_S = 50
+LEAST_CLOSING_SHARE = 0.05
 # Of that time, what a slow last wave may take, and what the finals may take of the rest.
 OVERRUN_SHARE = 0.2
 FINALS_SHARE = 0.25
+SHORTEST_PASS_S = 20
 # One round of that comparison: two processes, which start the GPU and time every case.
 ROUND_S = 7
 
@@ -111,14 +112,17 @@ def write_child(context: Context, search: Search, decisions: Sequence[Decision])
 
 def _tune_on_gpu(sweeper: Sweeper, tuning: Tuning) -> None:
     context, budget, environment = sweeper.context, sweeper.budget, sweeper.environment
-    least_s, most_s = (share * budget.total_s for share in CLOSING_SHARES)
-    closing_s = min(max(CLOSING_S, least_s), most_s)
-    with budget.reserving((1 - OVERRUN_SHARE) * closing_s):
-        search_in_waves(sweeper, budget.ends_at - closing_s)
-    tuning.decisions = hold_finals(sweeper, budget.now() + FINALS_SHARE * budget.left_s)
-    tuning.child = write_child(context, sweeper.search, tuning.decisions)
-    if not tuning.child:
-        return
+    while True:
+        closing_s = min(max(CLOSING_S, LEAST_CLOSING_SHARE * budget.total_s), budget.left_s / 2)
+        with budget.reserving((1 - OVERRUN_SHARE) * closing_s):
+            search_in_waves(sweeper, budget.ends_at - closing_s)
+        tuning.decisions = hold_finals(sweeper, budget.now() + FINALS_SHARE * budget.left_s)
+        tuning.child = write_child(context, sweeper.search, tuning.decisions)
+        if tuning.child:
+            break
+        # With no version to check and compare, the time kept for that goes to the search.
+        if sweeper.search.is_exhausted or budget.left_s < SHORTEST_PASS_S:
+            return
     pair = [tuning.child, sweeper.search.variant]
     tuning.assessment = Assessment(environment, pair, check_variants(context, pair, environment))
     if tuning.assessment.checks[0].verdict is Verdict.PASS:
