@@ -7,14 +7,14 @@ from harness.commands.bench import Assessment, Effort, bench_variants
 from harness.commands.check import check_variants
 from harness.commands.context import Context
 from harness.commands.delivery import Manner
-from harness.commands.remote import boards_check, by_promise, remote_environment, run_within_quota
+from harness.commands.remote import boards_check, by_promise, run_within_quota
 from harness.commands.target import On, choose_environment
+from harness.commands.winner import standings_for
 from harness.core.findings import NO_VERDICT_KINDS, Severity, Verdict
 from harness.core.results import Check, Where
-from harness.core.standings import Standings, rank
+from harness.core.standings import Standings
 from harness.core.uploads import Mode
 from harness.core.variant import Variant
-from harness.ledger.timings import find_timings
 from harness.popcorn.client import Client
 
 # For a board with no quota. A run takes minutes, and a workspace can hold hundreds of versions.
@@ -56,21 +56,13 @@ def check_locally(context: Context, variants: Sequence[Variant]) -> Assessment:
 
 def choose(context: Context, local: Assessment) -> Choice:
     """Rank the variants by the times that exist."""
-    problem, board = context.problem, remote_environment(context)
     checks = {
         variant.name: _with_boards_word(check, boards_check(context, variant))
         for variant, check in zip(local.variants, local.checks, strict=True)
     }
-    passed = {name: c.source_hash for name, c in checks.items() if c.verdict is Verdict.PASS}
-    # Another server's times, such as a test server's, say nothing about this one.
-    timings = [
-        timing
-        for timing in find_timings(context.ledger, problem.digest, problem.gpu)
-        if timing.environment.on is not Where.REMOTE or timing.environment == board
-    ]
-    standings = rank(passed, timings)
-    places = {e.variant: at for at, e in enumerate(standings.entries)} if standings else {}
     alive = [each for each in local.variants if checks[each.name].verdict is not Verdict.FAIL]
+    standings = standings_for(context, alive, context.problem.gpu)
+    places = {e.variant: at for at, e in enumerate(standings.entries)} if standings else {}
     candidates = sorted(by_promise(context, alive), key=lambda v: places.get(v.name, len(places)))
     return Choice(checks, candidates, standings)
 

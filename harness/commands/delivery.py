@@ -69,7 +69,6 @@ def deliver(
     context: Context, client: Client, variant: Variant, mode: Mode, manner: Manner
 ) -> Delivery:
     """Have the board judge a variant. Raises a Rejection if it will not."""
-    context.progress.step(f"waiting for another harness that is uploading {variant.name}")
     with upload_lock(context, variant.digest):
         try:
             if earlier := _earlier_answer(context, client, variant, mode, manner.again):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
-from filelock import BaseFileLock, FileLock
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from harness.commands.board_results import record_result
 from harness.commands.context import Context
@@ -32,11 +32,16 @@ ABANDONED_AFTER_S = 3 * 3600
 RESUME = "`harness status` resumes it without sending it again."
 
 
-def upload_lock(context: Context, source_hash: str) -> BaseFileLock:
-    """Held by the one harness that is sending or following these bytes."""
+def upload_lock(context: Context, source_hash: str, wait: bool = True) -> AcquireReturnProxy:
+    """Held by the one harness that is sending or following these bytes. May raise Timeout."""
     folder = context.workspace.state / "locks"
     folder.mkdir(exist_ok=True)
-    return FileLock(folder / f"upload-{source_hash[:16]}")
+    lock = FileLock(folder / f"upload-{source_hash[:16]}")
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        context.progress.note("Another harness is uploading the same file.")
+        return lock.acquire(blocking=wait)
 
 
 def poll_interval_s() -> float:

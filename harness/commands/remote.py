@@ -8,13 +8,14 @@ from harness.commands.board_results import CHECK_METHOD, board_environment
 from harness.commands.connection import connect
 from harness.commands.context import Context
 from harness.commands.delivery import Manner, deliver, history
+from harness.commands.records import known_checks
 from harness.commands.winner import verdict_for
 from harness.core.errors import Exit, HarnessError, NoVerdict, Refused
 from harness.core.findings import Finding, Kind, Severity, Verdict, error, verdict_of, warning
 from harness.core.results import Check, Environment, Where
 from harness.core.uploads import BoardCase, Ending, Mode, Upload
 from harness.core.variant import Variant, split_name
-from harness.ledger.checks import find_check, latest_checks
+from harness.ledger.checks import find_check
 from harness.popcorn.account import server_url
 from harness.popcorn.client import Client
 from harness.popcorn.preflight import name_findings, source_findings
@@ -113,7 +114,7 @@ def by_promise(context: Context, variants: Sequence[Variant]) -> list[Variant]:
 
     Among those, the emulator's counts decide: fewer launches, then fewer instructions.
     """
-    checks = latest_checks(context.ledger, context.problem.digest)
+    checks = known_checks(context)
     newer: dict[str, int] = defaultdict(int)
     keys = {}
     for variant in sorted(variants, key=lambda each: -split_name(each.name)[1]):
@@ -145,7 +146,7 @@ def _assess(
 ) -> list[Check]:
     problem, environment = context.problem, remote_environment(context)
     findings = {variant.name: _preflight(context, variant) for variant in variants}
-    stored = latest_checks(context.ledger, problem.digest)
+    stored = known_checks(context)
     for variant in variants:
         if not variant.is_for(problem.gpu, problem.gpu):
             gpus = " or ".join(variant.gpus(problem.gpu))

@@ -123,7 +123,7 @@ def _sign_in(status: Status) -> Client:
 
 def _resume(context: Context, client: Client, upload: Upload, wait: bool) -> Upload:
     try:
-        with upload_lock(context, upload.source_hash).acquire(blocking=wait):
+        with upload_lock(context, upload.source_hash, wait):
             # Read again under the lock: another harness may just have finished it.
             twins = find_uploads(context.ledger, upload.board, upload.server, upload.source_hash)
             upload = next(each for each in twins if each.number == upload.number)
@@ -131,7 +131,6 @@ def _resume(context: Context, client: Client, upload: Upload, wait: bool) -> Upl
                 return upload
             return (follow if wait else refresh)(context, client, upload)
     except Timeout:
-        context.progress.note(f"Another harness is following the upload of {upload.variant}.")
         return upload
 
 

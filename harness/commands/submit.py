@@ -94,7 +94,7 @@ def submit(context: Context, request: Request) -> Submitted:
     submitted = Submitted(context.problem, request, environment, local, choice)
     if not choice.candidates:
         return replace(submitted, stop=_refusal(local))
-    if choice.obstacles and not choice.standings:
+    if choice.obstacles and choice.to_benchmark and not choice.standings:
         reason = next(iter(choice.obstacles.values()))
         return replace(submitted, stop=NoVerdict(f"no variant has a time to win with: {reason}"))
     submitted = replace(submitted, plan=_plan(request, choice))

@@ -104,6 +104,8 @@ def _missing_modules(tree: ast.Module, variant: Variant, problem: Problem) -> li
     beside = {PurePosixPath(name).parts[0] for name in (*problem.files, SUBMISSION_FILE)}
     present = {name.removesuffix(".py") for name in beside}
     present |= {*sys.stdlib_module_names, *problem.runner_modules, "__main__"}
+    # `runner_modules` describes the runner of the board's GPU only.
+    for_the_board = variant.is_for(problem.gpu, problem.gpu)
     findings = {}
     # One finding a module, at the import that is surest to run.
     for module, line, reach in sorted(_imports(tree), key=lambda each: -each[2]):
@@ -113,7 +115,7 @@ def _missing_modules(tree: ast.Module, variant: Variant, problem: Problem) -> li
             message = f"the runner gets this one file, so {what} fails there. Copy the code in."
             report = error if reach is _Reach.ALWAYS else warning
             findings[module] = report(Kind.IMPORT, message, line)
-        else:
+        elif for_the_board:
             message = (
                 f"`{module}` is not known to be installed on the board's runner. If it is, add it "
                 "to `runner_modules` in leaderboard.yaml."

@@ -101,6 +101,7 @@ def test_a_fault_is_named_with_its_line_however_the_file_was_saved(
         "import os.path, torch, reference\nfrom task import input_t\n" + KERNEL,
         "from reference import ref_kernel as custom_kernel",
         "from reference import *",
+        "#!POPCORN gpu H100\nimport cuda\n" + KERNEL,
         "custom_kernel = lambda data: data",
         "globals()['custom' + '_kernel'] = print",
         "if TYPE_CHECKING:\n    import harness\n" + KERNEL,
