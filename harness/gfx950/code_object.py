@@ -4,7 +4,7 @@ import re
 import shutil
 import struct
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def load_code_object(path: Path) -> CodeObject:
         raise Unsupported(f"{path.name} is not a linked gfx950 code object")
     image, symbols = _load_image(elf)
     listing = _llvm("objdump", "-d", "-l", "--mcpu=gfx950", str(path))
-    lines = list(_read_listing(listing, image.address))
+    lines = tuple(_read_listing(listing, image.address))
     index = {line.address: position for position, line in enumerate(lines)}
     labels = {_label(address - image.address): position for address, position in index.items()}
     kernels = {}
@@ -69,12 +69,13 @@ def load_code_object(path: Path) -> CodeObject:
         bits = int.from_bytes(symbols[f"{name}.kd"].view().tobytes(), "little")
         # Hand-written assembly often declares no size.
         size = code.size or lines[-1].address + 4 - code.address
-        own = [line for line in lines if 0 <= line.address - code.address < size]
+        labels[name] = index[code.address]
+        own = lines[labels[name] : index.get(code.address + size)]
         kernels[name] = Kernel(
             name=name,
             assembly=_assembly(own, image.address),
-            lines=tuple(lines),
-            labels={**labels, name: index[code.address]},
+            lines=lines,
+            labels=labels,
             descriptor={key: bits >> at & ~(-1 << n) for key, (at, n) in _DESCRIPTOR.items()},
             metadata=metadata,
             code_bytes=size,
@@ -139,7 +140,7 @@ def _label(offset: int) -> str:
     return f".L{offset:x}"
 
 
-def _assembly(lines: list[Line], base: int) -> str:
+def _assembly(lines: Sequence[Line], base: int) -> str:
     targets = {line.text.split()[-1] for line in lines if "branch" in line.text}
     labelled = ((_label(line.address - base), line.text) for line in lines)
     return "".join(f"{label}:\n" * (label in targets) + f"\t{text}\n" for label, text in labelled)

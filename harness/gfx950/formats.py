@@ -24,11 +24,13 @@ class Format:
         magnitudes = np.append(self._ladder[:-1], self.specials)
         return np.concatenate([magnitudes, -magnitudes]).astype(F32)
 
-    def encode(self, value: Array, saturate: bool) -> Array:
+    def encode(self, value: Array, saturate: bool, is_bf16: bool = False) -> Array:
         """Round float32 to the nearest code, ties to even. Formats without NaN always saturate."""
         bits = value.view(U32)
-        # Rounding to odd keeps all that matters for a later rounding to fewer bits.
-        return self._codes[saturate].take((bits | (bits & 0xFFFF) + 0xFFFF) >> 16)
+        if not is_bf16:
+            # Rounding to odd keeps all that matters for a later rounding to fewer bits.
+            bits = bits | (bits & 0xFFFF) + 0xFFFF
+        return self._codes[saturate].take(bits >> 16, mode="wrap")  # The fastest mode.
 
     @cached_property
     def _ladder(self) -> Array:

@@ -1,6 +1,7 @@
 """A kernel ready to launch, and how to get one from a compiler's assembly text."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -55,6 +56,10 @@ class Kernel:
             jump = next(line for line in self.lines[index:] if line.text.startswith("s_branch"))
             return self.labels[jump.text.split()[1]]
         return index
+
+    def line_at(self, address: int) -> int | None:
+        index = bisect_left(self.lines, address, key=lambda line: line.address)
+        return index if index < len(self.lines) and self.lines[index].address == address else None
 
     @property
     def spills(self) -> int:

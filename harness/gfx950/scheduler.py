@@ -129,9 +129,8 @@ class Scheduler:
         """Where the waves go after a branch or a jump."""
         if step.flow is Flow.JUMP:
             address = step.run(cohort.waves)
-            indices = {line.address: index for index, line in enumerate(self._kernel.lines)}
             paths = [
-                (indices.get(target), path)
+                (self._kernel.line_at(target), path)
                 for target in np.unique(address).tolist()
                 for path in _where(cohort, address == target)
             ]

@@ -102,6 +102,8 @@ def _operand(text: str) -> Operand:
         return replace(_operand(inner[1] or inner[2]), text=text, negate=True)
     if inner := re.fullmatch(r"\|(.+)\||abs\((.+)\)", text):
         return replace(_operand(inner[1] or inner[2]), text=text, absolute=True)
+    if inner := re.fullmatch(r"lit\((.+)\)", text):  # A small number encoded as a literal.
+        return _operand(inner[1])
     if inner := re.fullmatch(r"sext\((.+)\)", text):
         return replace(_operand(inner[1]), text=text, sign_extend=True)
     if text in _NAMED:

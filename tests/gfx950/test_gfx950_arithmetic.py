@@ -1,5 +1,7 @@
 """Single instructions against values worked out from the CDNA4 ISA guide."""
 
+# ruff: noqa: E501  (a case reads best on one line)
+
 import shutil
 import subprocess
 from math import inf, nan

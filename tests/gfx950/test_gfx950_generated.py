@@ -1,5 +1,7 @@
 """Seeded random Triton kernels against torch. LLVM picks the instructions, so it is the witness."""
 
+# ruff: noqa: E501  (a case reads best on one line)
+
 import random
 import runpy
 

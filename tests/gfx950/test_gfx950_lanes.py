@@ -1,5 +1,7 @@
 """Movement between lanes, matrix layouts, and waves that branch different ways."""
 
+# ruff: noqa: E501  (a case reads best on one line)
+
 import numpy as np
 import pytest
 

@@ -1,5 +1,7 @@
 """Loads, stores and atomics, and the hazards that they can raise."""
 
+# ruff: noqa: E501  (a case reads best on one line)
+
 import numpy as np
 import pytest
 

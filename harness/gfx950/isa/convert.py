@@ -74,9 +74,10 @@ def _narrow(target: Format, source: str, scaled: bool, parsed: Instruction) -> R
         if source != "f32":
             pair = unpack_halves(source, bits[0])
         if scaled:
-            inverse = INVERSE_SCALES.take(_exponent(bits[-1]))
+            inverse = INVERSE_SCALES.take(_exponent(bits[-1]), mode="wrap")
             pair = [value * inverse for value in pair]
-        low, high = (target.encode(value, bool(waves.mode & SATURATE_FP16)) for value in pair)
+        saturate = bool(waves.mode & SATURATE_FP16)
+        low, high = (target.encode(value, saturate, source == "bf16") for value in pair)
         write(waves, insert(old(waves), high << target.bits | low, position * width, width))
 
     return run

@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from harness.gfx950.arrays import F64, FALSE, Array
+from harness.gfx950.arrays import F64, FALSE, Array, choose
 from harness.gfx950.isa.alu import Function, define, flush
 
 
@@ -35,18 +35,22 @@ def maximum(a: Array, b: Array) -> Array:
 
 
 def nan_minimum(a: Array, b: Array, c: Array) -> Array:
-    return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), np.nan, minimum(minimum(a, b), c))
+    """A NaN wins."""
+    low = _with_signed_zero(np.minimum(a, b), a, b, operator.or_)
+    return _with_signed_zero(np.minimum(low, c), low, c, operator.or_)
 
 
 def nan_maximum(a: Array, b: Array, c: Array) -> Array:
-    return -nan_minimum(-a, -b, -c)
+    high = _with_signed_zero(np.maximum(a, b), a, b, operator.and_)
+    return _with_signed_zero(np.maximum(high, c), high, c, operator.and_)
 
 
 def _with_signed_zero(result: Array, a: Array, b: Array, combine: Function) -> Array:
+    """numpy leaves open which of two zeros it returns."""
     if result.all():
         return result
     raw = f"u{a.itemsize}"
-    return np.where(a == b, combine(a.view(raw), b.view(raw)).view(a.dtype), result)
+    return choose(a == b, combine(a.view(raw), b.view(raw)), result.view(raw)).view(a.dtype)
 
 
 def _split(value: Array) -> tuple[Array, Array]:

@@ -1,7 +1,8 @@
 """The vector unit's moves, integer arithmetic and bit manipulation."""
 
 import operator
-from functools import cache
+from collections import defaultdict
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
@@ -51,19 +52,33 @@ def _wide_multiply_add(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
 
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
-    result = ZERO
-    for position in range(4):
-        selector = selectors >> 8 * position & 0xFF
-        if selector.size == 1 and selector.item() < 8:
-            byte = (high if selector.item() > 3 else low) >> 8 * (selector.item() & 3) & 0xFF
-        else:
-            both = join(low, high)
-            # 8 to 11 spread the sign of a 16-bit value; 12 gives zero, and any more gives 0xFF.
-            sign = (both >> (selector & 3) * 16 + 15 & 1) * 0xFF
-            cases = [selector < 8, selector < 12, selector == 12]
-            byte = np.select(cases, [both >> selector * 8 & 0xFF, sign, U64(0)], 0xFF).astype(U32)
-        result = result | byte << 8 * position
+    if selectors.size == 1 and (moves := _byte_moves(selectors.item())):
+        parts = []
+        for (source, left), mask in moves.items():
+            word = high if source else low
+            parts.append((word << left if left > 0 else word >> -left if left else word) & mask)
+        return reduce(operator.or_, parts)
+    both, result = join(low, high), ZERO
+    for first in range(0, 32, 8):
+        selector = selectors >> first & 0xFF
+        # 8 to 11 spread the sign of a 16-bit value; 12 gives zero, and any more gives 0xFF.
+        sign = (both >> (selector & 3) * 16 + 15 & 1) * 0xFF
+        cases = [selector < 8, selector < 12, selector == 12]
+        byte = np.select(cases, [both >> selector * 8 & 0xFF, sign, U64(0)], 0xFF).astype(U32)
+        result = result | byte << first
     return result
+
+
+@lru_cache(maxsize=256)
+def _byte_moves(selectors: int) -> dict[tuple[int, int], int]:
+    """The usual selectors only move or clear bytes. {(source, shift left): mask}, else empty."""
+    moves: dict[tuple[int, int], int] = defaultdict(int)
+    for position, selector in enumerate(selectors.to_bytes(4, "little")):
+        if selector < 8:
+            moves[selector // 4, 8 * (position - selector % 4)] |= 0xFF << 8 * position
+        elif selector != 12:
+            return {}
+    return moves
 
 
 def _shift_add_u64(a: Array, count: Array, b: Array) -> Array:

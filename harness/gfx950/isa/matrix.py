@@ -10,8 +10,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from harness.gfx950.arrays import F16, F32, F64, I32, U8, U16, U32, WAVE_SIZE, Array
-from harness.gfx950.formats import BF6, BF8, FP4, FP6, FP8, SCALES, Format, from_bf16
+from harness.gfx950.arrays import F16, F32, I32, U8, U16, U32, WAVE_SIZE, Array
+from harness.gfx950.formats import BF6, BF8, FP4, FP6, FP8, Format, from_bf16
 from harness.gfx950.isa.operands import reader, vector_registers
 from harness.gfx950.isa.table import Run, instruction
 from harness.gfx950.isa.tiles import Tiles, Unpack, multiply, read_tiles
@@ -21,7 +21,6 @@ from harness.gfx950.waves import Waves
 TileReader = Callable[[Waves], Tiles]
 
 _FORMATS = (FP8, BF8, FP6, BF6, FP4)  # By the value of cbsz (for A) or blgp (for B).
-_LARGEST_SAFE_SCALE = 238  # Any larger, and a scaled value may overflow float32 on its own.
 _CACHED_OPERANDS = 20
 
 
@@ -37,7 +36,9 @@ def _unpack_small(small: Format, words: Array) -> Array:
         bits = np.unpackbits(words.view(U8), axis=-1, bitorder="little")
         codes = np.packbits(bits.reshape(-1, 6), axis=-1, bitorder="little")
         return small.values.take(codes).reshape(*words.shape[:-1], -1)
-    return _pair_table(small).take(words.view(U16), axis=0).reshape(*words.shape[:-1], -1)
+    return (
+        _pair_table(small).take(words.view(U16), axis=0, mode="wrap").reshape(*words.shape[:-1], -1)
+    )
 
 
 _UNPACK: dict[str, tuple[int, Unpack]] = {
@@ -50,18 +51,13 @@ _UNPACK: dict[str, tuple[int, Unpack]] = {
 }
 
 
-def _scaled(small: Format, rows: Array) -> Array:
-    """An operand of the f8f6f4 instructions. The last word of each part is its scale."""
-    words, exponents = np.ascontiguousarray(rows[..., :-1]), rows[..., -1:]
+def _unpack_mixed(small: Format, words: Array) -> Array:
+    """An operand of the f8f6f4 instructions, in which a part is one scale's 32 values."""
     if small.bits == 8:
         # A lane's first four registers belong to the first half of K, and the rest to the second.
         halves = words.reshape(*words.shape[:-1], 2, 4).swapaxes(2, 3)  # (..., half, part, word)
         words = halves.reshape(words.shape)
-    values = _unpack_small(small, words)
-    if ((exponents > _LARGEST_SAFE_SCALE) & (exponents < 0xFF)).any():
-        values = values.astype(F64)
-    values *= SCALES.take(exponents)
-    return values
+    return _unpack_small(small, words)
 
 
 def _cached(waves: Waves, key: object, words: list[Array], convert: Callable[..., Tiles]) -> Tiles:
@@ -133,8 +129,9 @@ def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
         key = source.start, code, tile, byte
 
         def convert(words: list[Array]) -> Tiles:
-            exponents = words[-1] >> 8 * byte & 0xFF
-            return read_tiles([*words[:-1], exponents], tile, partial(_scaled, small))
+            return read_tiles(
+                words[:-1], tile, partial(_unpack_mixed, small), words[-1] >> 8 * byte
+            )
 
         return lambda waves: _cached(
             waves, key, [*waves.registers[source], read_scale(waves)], convert

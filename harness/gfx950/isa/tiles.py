@@ -9,13 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.gfx950.arrays import U32, U64, WAVE_SIZE, Array
+from harness.gfx950.arrays import F64, U8, U32, U64, WAVE_SIZE, Array, to_items
+from harness.gfx950.formats import SCALES
 
 # Words (tile, row, part, word) to values (tile, row, part, K / parts).
 Unpack = Callable[[Array], Array]
 
 _CHUNK = 24  # Tiles at a time: unpacked, they have to stay in the CPU's L2 cache.
-_HASH = np.random.default_rng(0).integers(0, 2**63, 9 * WAVE_SIZE // 2, U64) * U64(2) + U64(1)
+_SAMPLE = 32
+_HASH = np.random.default_rng(0).integers(0, 2**63, _SAMPLE, U64) * U64(2) + U64(1)
+_LARGEST_SAFE_SCALE = 238  # Any larger, and a scaled value may overflow float32 on its own.
 
 
 @dataclass(frozen=True)
@@ -24,19 +27,25 @@ class Tiles:
     index: Array  # (group, wave): which tile each wave holds.
 
 
-def read_tiles(words: Sequence[Array], rows: int, unpack: Unpack) -> Tiles:
-    """From registers in which lane `row + rows * part` holds one part of a row."""
-    batch = np.broadcast_shapes(*(word.shape[:2] for word in words))
-    packed = np.empty((*batch, len(words), WAVE_SIZE), U32)
-    for position, word in enumerate(words):
-        packed[:, :, position] = word
-    distinct, index = _distinct(packed.reshape(-1, len(words) * WAVE_SIZE))
-    # (tile, word, part, row) -> (tile, row, part, word)
-    by_row = np.empty((len(distinct), rows, WAVE_SIZE // rows, len(words)), U32)
-    by_lane = distinct.reshape(len(distinct), len(words), -1, rows)
-    for position in range(len(words)):
-        by_row[..., position] = by_lane[:, position].swapaxes(1, 2)
-    return Tiles(unpack(by_row).reshape(len(distinct), rows, -1), index.reshape(batch))
+def read_tiles(
+    words: Sequence[Array], rows: int, unpack: Unpack, exponents: Array | None = None
+) -> Tiles:
+    """From registers in which lane `row + rows * part` holds a part of a row, and its scale."""
+    fields = [to_items(words, 4 * len(words))]
+    fields += [] if exponents is None else [exponents.astype(U8)]
+    shape = (*np.broadcast_shapes(*(field.shape[:2] for field in fields)), WAVE_SIZE)
+    fields = [
+        np.ascontiguousarray(np.broadcast_to(f, shape)).reshape(-1, WAVE_SIZE) for f in fields
+    ]
+    fields, index = _distinct(fields)
+    # (tile, part, row) -> (tile, row, part, 1)
+    packed, *scale = (f.reshape(len(f), -1, rows, 1).swapaxes(1, 2).copy() for f in fields)
+    values = unpack(packed.view(U32))
+    if scale:
+        if ((scale[0] > _LARGEST_SAFE_SCALE) & (scale[0] < 0xFF)).any():
+            values = values.astype(F64)
+        values *= SCALES.take(scale[0], mode="wrap")
+    return Tiles(values.reshape(len(values), rows, -1), index.reshape(shape[:2]))
 
 
 def multiply(a: Tiles, b: Tiles) -> Array:
@@ -59,14 +68,13 @@ def _select(tiles: Tiles, index: Array, chunk: slice) -> Array:
     return tiles.values.take(index.flat[chunk], axis=0)
 
 
-def _distinct(rows: Array) -> tuple[Array, Array]:
-    """The distinct rows, and each row's place among them. With no repeats, the order is kept."""
-    if len(rows) > 4:
-        pairs = rows.view(U64)
-        digest = pairs @ _HASH[: pairs.shape[1]]
+def _distinct(fields: list[Array]) -> tuple[list[Array], Array]:
+    """The distinct tiles, and each tile's place among them. With no repeats, the order is kept."""
+    count, raw = len(fields[0]), [field.view(U64) for field in fields]
+    if count > 4:
+        # A sample of the words tells tiles apart well enough: the groups found are verified.
+        digest = sum(words[:, :_SAMPLE] @ _HASH[: words.shape[1]] for words in raw)
         _, first, index = np.unique(digest, return_index=True, return_inverse=True)
-        if len(first) < len(rows):
-            distinct = rows[first]
-            if np.array_equal(distinct[index], rows):
-                return distinct, index
-    return rows, np.arange(len(rows))
+        if len(first) < count and all(np.array_equal(words[first[index]], words) for words in raw):
+            return [field[first] for field in fields], index
+    return fields, np.arange(count)
