@@ -77,6 +77,7 @@ def make_job(
         cases=cases,
         timeout_s=problem.test_timeout_s if task is Task.TEST else problem.benchmark_timeout_s,
         written_for=variant.gpus(problem.gpu),
+        flush=problem.flush,
         probes=problem.probes,
         runner_modules=problem.runner_modules,
         aiter_source=str(source) if source else None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from harness.core.findings import Finding
-from harness.core.problem import Spec
+from harness.core.problem import Flush, Spec
 from harness.core.results import CaseResult, CaseTime, Counts, Environment, Where
 
 # In the worker's folder.
@@ -66,6 +66,7 @@ class Job:
     aiter_source: str | None = None
     # TIME and SWEEP only.
     samples: int = 0
+    flush: Flush = Flush.LARGE
     official_flush: bool = False
     seed_offset: int = 0
     # SURVEY only: report each launch in full.

@@ -32,6 +32,14 @@ class Ranking(StrEnum):
                 return statistics.geometric_mean(means_ns)
 
 
+class Flush(StrEnum):
+    """What the board's evaluator gives the GPU to do just before each timed call."""
+
+    LARGE = "large"  # gigabytes: the cache is cold, and the host's work hides behind the fill
+    SMALL = "small"  # 256 MiB: the cache is cold, and all but the start of the host's work counts
+    NONE = "none"  # the inputs may be in the cache, and all of the host's work counts
+
+
 @dataclass(frozen=True)
 class Problem:
     board: str
@@ -53,6 +61,7 @@ class Problem:
     probes: str | None = None
     # Importable on the board's runner, beyond the standard library and `files`.
     runner_modules: frozenset[str] = field(default_factory=frozenset)
+    flush: Flush = Flush.LARGE
 
     @property
     def timed_cases(self) -> tuple[Spec, ...]:
@@ -63,6 +72,7 @@ class Problem:
     def digest(self) -> str:
         """A hash of what decides a verdict or a time. Moving the deadline leaves it alone."""
         parts = [self.board, self.tests, self.benchmarks, self.files, self.ranking]
+        parts += [] if self.flush is Flush.LARGE else [self.flush]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

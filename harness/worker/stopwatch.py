@@ -1,8 +1,9 @@
-"""Timing one call as the board does: cold cache, two events, and the host's work hidden.
+"""Timing one call as the board's evaluator does: its flush, then the call between two events.
 
-The board fills 62.5 GiB with random numbers before each call and does not wait for it. That empties
-the cache, and keeps the GPU busy while Python launches the kernels. A small fill and a spin do both
-in a fraction of the time.
+No evaluator waits for its flush, so the flush's length decides how much of the host's work counts.
+A small one, or none, is done just as there. A large one fills 62.5 GiB with random numbers, which
+empties the cache and keeps the GPU busy while Python launches the kernels; a small fill and a spin
+do both in a fraction of the time.
 """
 
 import time
@@ -11,6 +12,10 @@ from typing import Any
 
 import torch
 
+from harness.core.jobs import Job
+from harness.core.problem import Flush
+
+SMALL_FLUSH_WORDS = (256 << 20) // 8
 OFFICIAL_FLUSH_FLOATS = 16_000 * 1024 * 1024
 # Several times the last cache: 50 MB on an H100, 256 MB on an MI355X.
 NVIDIA_FLUSH_BYTES = 256 << 20
@@ -22,10 +27,13 @@ _CALIBRATION_CYCLES = 1_000_000
 
 
 class Stopwatch:
-    def __init__(self, official_flush: bool) -> None:
-        self._official = official_flush
+    def __init__(self, job: Job) -> None:
+        self._flush = job.flush
+        self._official = job.flush is Flush.LARGE and job.official_flush
+        self._spins = job.flush is Flush.LARGE and not job.official_flush
         flush_bytes = AMD_FLUSH_BYTES if torch.version.hip else NVIDIA_FLUSH_BYTES
-        floats = OFFICIAL_FLUSH_FLOATS if official_flush else flush_bytes // 4
+        floats = OFFICIAL_FLUSH_FLOATS if self._official else flush_bytes // 4
+        floats = floats if job.flush is Flush.LARGE else 0
         self._filler = torch.empty(floats, dtype=torch.float32, device="cuda")
         self._spin_s = SHORTEST_SPIN_S
         self._cycles_per_s = _cycles_per_second()
@@ -35,10 +43,14 @@ class Stopwatch:
 
         The time is None if the spin ran out before the host was done; the next spin is longer.
         """
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         torch.cuda.synchronize()
-        self._filler.normal_()
-        if not self._official:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        if self._flush is Flush.LARGE:
+            self._filler.normal_()
+        elif self._flush is Flush.SMALL:
+            # Allocated and freed for each sample, so that the call finds the allocator as there.
+            torch.empty(SMALL_FLUSH_WORDS, dtype=torch.int64, device="cuda").fill_(1)
+        if self._spins:
             torch.cuda._sleep(int(self._spin_s * self._cycles_per_s))
         began = time.perf_counter()
         start.record()
@@ -46,7 +58,7 @@ class Stopwatch:
         end.record()
         host_s, hidden = time.perf_counter() - began, not start.query()
         torch.cuda.synchronize()
-        valid = hidden or self._official or self._spin_s == LONGEST_SPIN_S
+        valid = hidden or not self._spins or self._spin_s == LONGEST_SPIN_S
         needed_s = 2 * (host_s if hidden else max(host_s, self._spin_s))
         self._spin_s = min(max(needed_s, SHORTEST_SPIN_S), LONGEST_SPIN_S)
         return start.elapsed_time(end) * 1e6 if valid else None, result

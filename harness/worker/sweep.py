@@ -34,7 +34,7 @@ def sweep(bench: Bench) -> None:
     examine: Callable[[Spec], Swept] = functools.partial(_check, bench)
     if job.samples:
         bench.journal.stage("preparing the timer")
-        examine = functools.partial(_time, bench, Stopwatch(job.official_flush))
+        examine = functools.partial(_time, bench, Stopwatch(job))
     work = [(candidate.source, spec) for candidate in job.candidates for spec in candidate.cases]
     uses = Counter(source for source, _ in work)
     kernels: dict[str, Callable[[Any], Any]] = {}

@@ -5,11 +5,13 @@ import math
 import statistics
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from harness.core.findings import Finding, Kind, Verdict, error, verdict_of
-from harness.core.problem import Spec, label
+from harness.core.jobs import Job
+from harness.core.problem import Flush, Spec, label
 from harness.core.results import CaseResult, CaseTime
 from harness.worker.bench import Bench, Stop
 from harness.worker.diagnosis import complaint
@@ -29,9 +31,12 @@ _SEEDS_PER_ROUND = 10_000
 def time_cases(bench: Bench) -> None:
     report = bench.journal.report
     bench.journal.stage("preparing the timer")
-    stopwatch = Stopwatch(bench.job.official_flush)
+    stopwatch = Stopwatch(bench.job)
     empty_ns = stopwatch.empty_kernel_times()
     report.floor_ns = statistics.median(empty_ns)
+    if bench.job.flush is not Flush.LARGE:
+        # That floor includes a launch from Python, which a file can honestly beat.
+        empty_ns = _device_stopwatch(bench.job).empty_kernel_times()
     for spec in bench.job.cases:
         verdict = Verdict.PASS
         try:
@@ -48,7 +53,7 @@ def time_cases(bench: Bench) -> None:
 
 def impossible_time(bench: Bench, spec: Spec, values: Any) -> list[Finding]:
     """A quick look at whether the file seems to take less time than an empty kernel."""
-    stopwatch = Stopwatch(official_flush=False)
+    stopwatch = _device_stopwatch(bench.job)
     empty_ns = stopwatch.empty_kernel_times()
     times_ns: list[float] = []
     while len(times_ns) < FEWEST_SAMPLES:
@@ -82,6 +87,11 @@ def sample_case(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> list[float]:
         if len(times_ns) >= max(enough, FEWEST_SAMPLES):
             break
     return times_ns
+
+
+def _device_stopwatch(job: Job) -> Stopwatch:
+    """One that sees the GPU's work alone, whatever the board's evaluator does."""
+    return Stopwatch(replace(job, flush=Flush.LARGE, official_flush=False))
 
 
 def _too_fast(spec: Spec, times_ns: list[float], empty_ns: list[float]) -> Iterator[Finding]:

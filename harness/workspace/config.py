@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from harness.core.errors import HarnessError
-from harness.core.problem import Ranking, Spec
+from harness.core.problem import Flush, Ranking, Spec
 
 CONFIG_FILE = "leaderboard.yaml"
 SUBMISSION_SOURCE = "@SUBMISSION@"
@@ -61,6 +61,7 @@ class Config(_Section):
     seed: int | None = None
     multi_gpu: bool = False
     # The harness's own.
+    flush: Annotated[Flush, BeforeValidator(_word)] = Flush.LARGE
     probes: str | None = None
     runner_modules: list[str] = ["torch", "triton", "numpy"]
     aiter_source: str | None = None

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from harness.core.errors import HarnessError
+from harness.core.problem import Flush
 from harness.workspace.config import CONFIG_FILE, SUBMISSION_SOURCE
 
 # What the runners' images hold beyond torch, Triton and NumPy.
@@ -18,9 +19,10 @@ _NVIDIA_MODULES = ("cuda", "cutlass", "helion", "nvmath", "tinygrad")
 _AMD_MODULES = {"MI355X": ("aiter",)}
 _TEMPLATES = "templates"
 _RESERVED = (CONFIG_FILE, "submissions", _TEMPLATES)
-# Keys of leaderboard.yaml that name files or folders of this machine, which a task may not set.
-_OWN_KEYS = ("leaderboard", "gpu", "deadline", "probes", "runner_modules", "aiter_source")
+# Keys of leaderboard.yaml that a task may not set. Some name files of this machine.
+_OWN_KEYS = ("leaderboard", "gpu", "deadline", "flush", "probes", "runner_modules", "aiter_source")
 _IMPORT = re.compile(r"^(?:import (\w+)|from (\w+)[\w.]* import )", re.MULTILINE)
+_FLUSH_CALL = re.compile(r"^[ \t]+(\w*l2\w*)\(\)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,9 @@ def draft_files(task: TaskBundle, board: str, gpu: str) -> dict[str, bytes]:
             "templates": templates,
             **task.settings,
         },
-        "What the harness adds: the modules that a submission can import on the runner.": {
-            "runner_modules": _runner_modules(texts, task.templates, gpu)
+        "What the harness adds, as read from the task's own files.": {
+            "flush": _flush(texts, task.settings.get("config")).value,
+            "runner_modules": _runner_modules(texts, task.templates, gpu),
         },
     }
     texts |= {templates[language]: text for language, text in task.templates.items()}
@@ -91,6 +94,21 @@ def _refuse_bad_names(task: TaskBundle) -> None:
 def _template_name(language: str) -> str:
     stem = re.sub(r"\W", "_", language.lower())
     return f"{_TEMPLATES}/{stem}.{'cu' if stem == 'cuda' else 'py'}"
+
+
+def _flush(files: Mapping[str, str], config: object) -> Flush:
+    """What the evaluator does before a sample, going by the helpers that the official ones use."""
+    evaluator = files.get(str(config.get("main"))) if isinstance(config, dict) else None
+    # Replaying a captured graph leaves the host out of the time, as a large flush does.
+    if evaluator is None or re.search(r"l2_cache_large|CUDAGraph", evaluator):
+        return Flush.LARGE
+    if not (call := _FLUSH_CALL.search(evaluator)):
+        return Flush.NONE
+    # The small flush writes a constant. The large ones draw random numbers.
+    body = re.search(
+        rf"^def {call[1]}\(.*\n((?:[ \t].*\n|\n)*)", "\n".join([*files.values(), ""]), re.MULTILINE
+    )
+    return Flush.LARGE if body and "randn" in body[1] else Flush.SMALL
 
 
 def _runner_modules(files: Mapping[str, str], templates: Mapping[str, str], gpu: str) -> list[str]:

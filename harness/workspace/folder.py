@@ -76,6 +76,7 @@ def _problem(root: Path, config: Config) -> Problem:
         multi_gpu=config.multi_gpu,
         probes=_read_named(root, config.probes) if config.probes else None,
         runner_modules=frozenset(config.runner_modules),
+        flush=config.flush,
     )
 
 
