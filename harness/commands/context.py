@@ -1,14 +1,14 @@
 """What every workflow works with."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.problem import Problem
 from harness.core.progress import Progress
 from harness.ledger.database import Ledger, open_ledger
-from harness.runner.cluster import RayExecutor
+from harness.runner.cluster import join_cluster
 from harness.runner.executor import Executor
 from harness.runner.local import LocalExecutor
 from harness.workspace.folder import Workspace, find_workspace
@@ -36,5 +36,5 @@ def open_context(
         executor: Executor = LocalExecutor(workspace.cache, jobs, progress)
         if ray is not None:
             progress.step(f"joining the Ray cluster at {ray}")
-            executor = cleanup.enter_context(closing(RayExecutor(ray, jobs)))
+            executor = cleanup.enter_context(join_cluster(ray, jobs))
         yield Context(workspace, ledger, executor, progress)

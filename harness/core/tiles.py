@@ -80,7 +80,7 @@ class Table:
 
 
 def read_table(variant: Variant) -> Table:
-    """The table of a file that is valid Python in UTF-8."""
+    """The table of a file that preflight has found to be UTF-8."""
     file = _File(variant)
     table, space = file.declaration(TABLE), _read_space(file)
     rows = {}
@@ -115,7 +115,13 @@ def _read_space(file: "_File") -> dict[str, dict[str, Choice]]:
 class _File:
     def __init__(self, variant: Variant) -> None:
         self._variant = variant
-        self._statements = ast.parse(variant.text).body
+        try:
+            self._statements = ast.parse(variant.text).body
+        except SyntaxError as unreadable:
+            raise HarnessError(
+                f"{variant.path.name}:{unreadable.lineno}: {unreadable.msg}. "
+                "Only a file that this Python can parse can be tuned."
+            ) from unreadable
         body = variant.source.removeprefix(codecs.BOM_UTF8)
         lengths = map(len, body.splitlines(keepends=True))
         self._starts = list(itertools.accumulate(lengths, initial=len(variant.source) - len(body)))

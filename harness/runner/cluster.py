@@ -5,9 +5,11 @@ import logging
 import os
 import pickle
 import socket
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, contextmanager, redirect_stdout
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,6 +36,14 @@ WATCH_S = 10
 _Result = TypeVar("_Result")
 # What a task calls, and the options that place it.
 _Errand = tuple[Callable[[], _Result], dict[str, Any]]
+
+
+@contextmanager
+def join_cluster(address: str, workers: int | None = None) -> Iterator["RayExecutor"]:
+    """An executor on the cluster at `address`. `workers` limits the jobs that run at once."""
+    # Ray announces a lost node on standard output, where only results belong.
+    with redirect_stdout(sys.stderr), closing(RayExecutor(address, workers)) as executor:
+        yield executor
 
 
 class RayExecutor:

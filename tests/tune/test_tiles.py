@@ -62,6 +62,7 @@ def test_true_and_one_are_two_choices_and_a_repeat_is_not():
     [
         (SPACE, "has no TILES to tune. Declare it at the top level: TILES = {(4,"),
         ('TILES = {4: {"N": 1}}', "has no SEARCH_SPACE to tune"),
+        ("#include <cuda.h>\nint main() {}", "gemm_v1.py:2: invalid syntax"),
         ("TILES = make()" + SPACE, "gemm_v1.py:1: TILES is not a dictionary written out"),
         ("TILES = {4: dict(N=1)}" + SPACE, "is not a dictionary written out"),
         ('TILES = {4: {**BASE, "N": 1}}' + SPACE, "is not a dictionary written out"),

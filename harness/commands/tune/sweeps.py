@@ -13,7 +13,7 @@ from harness.commands.tune.trials import Fate, Search, Trial
 from harness.core.errors import NoVerdict, Refused
 from harness.core.findings import Finding, Kind, Severity
 from harness.core.jobs import Candidate, Job, Outcome, Swept, Task
-from harness.core.results import Environment
+from harness.core.results import Environment, Where
 from harness.core.tiles import Tile
 
 # A tile, with the position of its shape.
@@ -28,6 +28,8 @@ SHORTEST_PATIENCE_S = 8
 # Until it is known what is usual.
 FIRST_PATIENCE_S = 20
 FIRST_PATIENCE_SHARE = 1 / 8
+# The time to emulate a tile grows with its instructions, so tiles differ far more there.
+EMULATOR_SLACK = 4
 
 _FATES = {
     Kind.EXCEPTION: Fate.RAISES,
@@ -125,7 +127,8 @@ class Sweeper:
         spent = [[trial.spent_s for trial in shape.sound] for shape in self.search.shapes]
         usual_s = max((statistics.median_high(each) for each in spent if each), default=0)
         first_s = max(FIRST_PATIENCE_S, self.budget.total_s * FIRST_PATIENCE_SHARE)
-        return max(SHORTEST_PATIENCE_S if all(spent) else first_s, PATIENCE * usual_s)
+        patience_s = max(SHORTEST_PATIENCE_S if all(spent) else first_s, PATIENCE * usual_s)
+        return patience_s * (EMULATOR_SLACK if self.environment.on is Where.EMULATOR else 1)
 
     def _stuck(self, finding: Finding) -> Exception:
         problem = Refused if finding.severity is Severity.ERROR else NoVerdict
