@@ -265,12 +265,17 @@ def choose_tile(m: int, n: int, k: int) -> dict[str, int]:
     return tile
 
 
+def offset_type(size: int) -> tl.dtype:
+    """32 bits if they can hold any offset into `size` values, even a masked row's."""
+    return tl.int32 if size <= 2**30 else tl.int64
+
+
 def custom_kernel(data: input_t) -> output_t:
     a, _, _, b_shuffled, b_scales = data
     (m, k), n = a.shape, len(b_shuffled)
     tile = choose_tile(m, n, k)
     split = tile["SPLIT_K"]
-    index = tl.int32 if max(m * k, n * k, split * m * n) < 2**31 else tl.int64
+    index = offset_type(max(m * k, n * k, split * m * n))
     out = a.new_empty((m, n))
     slices = a.new_empty((split, m, n), dtype=torch.float32) if split > 1 else out
     grid = (triton.cdiv(m, tile["BLOCK_M"]) * triton.cdiv(n, tile["BLOCK_N"]), split)

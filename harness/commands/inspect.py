@@ -108,7 +108,7 @@ def _sized_case(listed: dict[str, Spec], shape: str) -> Spec:
     sizes = _sizes(shape)
     known = [each for each in map(_sizes, listed) if len(each) == len(names)]
     if len(sizes) != len(names) or len(_sizes(label(model))) != len(names):
-        other = f", or other sizes as {'x'.join(names).upper()}" if known else ""
+        other = f", or other sizes as {'x'.join(map(str.upper, names))}" if known else ""
         raise HarnessError(f"there is no case {shape!r}. Give one of {', '.join(listed)}{other}.")
     bounds = [*map(max, zip(*known, strict=True)), max(map(math.prod, known))]
     if any(s > MAX_GROWTH * b for s, b in zip((*sizes, math.prod(sizes)), bounds, strict=True)):
