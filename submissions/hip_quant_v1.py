@@ -19,7 +19,7 @@ TILE = "f4gemm_bf16_per1x32Fp4_BpreShuffle_32x128"
 GEMM_KERNEL = f"_ZN5aiter{len(TILE)}{TILE}E"
 
 DECLARATION = """
-at::Tensor quantise_and_multiply(at::Tensor a, at::Tensor b, at::Tensor b_scales, std::string gemm);
+at::Tensor quantised_product(at::Tensor a, at::Tensor b, at::Tensor b_scales, std::string gemm);
 """
 
 SOURCE = r"""
@@ -32,8 +32,8 @@ constexpr int THREADS = 256;
 constexpr int BLOCK = 32;  // Values that share a scale.
 constexpr int LANES = 4;   // Threads to a block. Each reads 16 bytes and writes 4.
 
-// The E8M0 byte for a block's largest magnitude f * 2^e, given as bf16 bits. The scale is 2^(e - 2),
-// or twice that from f = 1.75 up, where adding a quarter carries into the exponent.
+// The E8M0 byte for a block's largest magnitude f * 2^e, given as bf16 bits. The scale is
+// 2^(e - 2), or twice that from f = 1.75 up, where adding a quarter carries into the exponent.
 __device__ unsigned scale_byte(unsigned largest) {
     unsigned exponent = (largest + 0x20) >> 7;
     return exponent > 2 ? exponent - 2 : 0;
@@ -63,7 +63,7 @@ __global__ __launch_bounds__(THREADS) void quantise(
     largest = max(largest, __shfl_xor(largest, 2));
     unsigned byte = scale_byte(largest);
 
-    // The instruction reads only the scale's exponent field. Its last operand picks the byte to fill.
+    // The instruction reads only the scale's exponent. Its last operand picks the byte to fill.
     float scale = __uint_as_float(byte << 23);
     auto pair = [&](int index) { return __builtin_bit_cast(Bf16Pair, pairs[index]); };
     unsigned packed = 0;
@@ -76,7 +76,7 @@ __global__ __launch_bounds__(THREADS) void quantise(
     if (thread % LANES == 0) scales[shuffled(row, block, blocks)] = byte;
 }
 
-at::Tensor quantise_and_multiply(at::Tensor a, at::Tensor b, at::Tensor b_scales, std::string gemm) {
+at::Tensor quantised_product(at::Tensor a, at::Tensor b, at::Tensor b_scales, std::string gemm) {
     int64_t m = a.size(0), k = a.size(1), n = b.size(0);
     // The GEMM steps through K by 256, and would multiply in whatever follows a shorter row.
     TORCH_CHECK(k % 256 == 0, "K must be a multiple of 256, but is ", k);
@@ -92,7 +92,8 @@ at::Tensor quantise_and_multiply(at::Tensor a, at::Tensor b, at::Tensor b_scales
         static_cast<const uint4*>(a.data_ptr()), static_cast<unsigned*>(codes.data_ptr()),
         static_cast<unsigned char*>(scales.data_ptr()), m, k / BLOCK);
 
-    static auto multiply = c10::Dispatcher::singleton().findSchemaOrThrow("aiter::gemm_a4w4_asm", "");
+    static auto multiply =
+        c10::Dispatcher::singleton().findSchemaOrThrow("aiter::gemm_a4w4_asm", "");
     c10::IValue no_bias;
     double alpha = 1, beta = 0;
     bool b_is_shuffled = true;
@@ -108,11 +109,11 @@ extension = load_inline(
     name="hip_quant_v1",
     cpp_sources=DECLARATION,
     cuda_sources=SOURCE,
-    functions=["quantise_and_multiply"],
+    functions=["quantised_product"],
     extra_cuda_cflags=["-O3", "--offload-arch=gfx950"],
 )
 
 
 def custom_kernel(data: input_t) -> output_t:
     a, _, _, b_shuffled, b_scales = data
-    return extension.quantise_and_multiply(a, b_shuffled, b_scales, GEMM_KERNEL)
+    return extension.quantised_product(a, b_shuffled, b_scales, GEMM_KERNEL)

@@ -26,12 +26,12 @@ _LANGUAGE = (
 _DEVICE = ("--cuda-device-only", "--no-gpu-bundle-output", "-O3")
 _HOST = ("--cuda-host-only", "-O0", "-fno-strict-return", "-fvisibility-inlines-hidden")
 # The runner compiles cpp_sources as plain C++, usually with g++, which lets narrowing pass.
-_PLAIN_CPP = ("-U__HIPCC__", "-Wno-c++11-narrowing")
+_PLAIN_CPP = ("-Wno-c++11-narrowing",)
 _EMIT_HEADER = ("-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates")
 _HOST_FLAG = re.compile(r"-[DUI].|-Wno-")
 _IGNORED_FLAG = re.compile(
     r"--?(std=|offload-arch|amdgpu-target|save-temps|use_fast_math|expt-|hip-|rocm-)"
-    r"|-(g|W(?!no-)|R|[lL]|v$|march=|mtune=|f(no-)?gpu-rdc|fopenmp)"
+    r"|-(g|x|hip$|W(?!no-)|R|[lL]|v$|march=|mtune=|f(no-)?gpu-rdc|fopenmp)"
 )
 
 
@@ -159,7 +159,7 @@ class Compiler:
 
     @cached_property
     def _device_header(self) -> Path:
-        """The device pass must parse host code too, but has no use for the bodies of its callees."""
+        """The device pass parses host code too, but has no use for the bodies of its callees."""
         options = *_DEVICE, *_using(self._scalars_header), *_cc1("-skip-function-bodies")
         return self._precompile("device", headers.TORCH_TENSORS, options)
 

@@ -11,7 +11,9 @@ from harness.core.errors import Unsupported
 from harness.hip.source import Source
 
 _MESSAGE = re.compile(
-    r"^(?:(?P<file>[^:\n]+):(?P<line>\d+):\d+: |[^\n]*?)(?P<level>error|note): (?P<text>.*)", re.M
+    r"^(?:(?P<file>[^:\n]+):(?P<line>\d+):\d+: (?:fatal )?|[^\n]*?)"
+    r"(?P<level>error|note): (?P<text>.*)",
+    re.M,
 )
 _NO_HEADER = re.compile(r"'(.+)' file not found")
 _UNKNOWN_NAME = re.compile(
@@ -41,8 +43,10 @@ def diagnose(log: str, source: Source) -> Exception:
     """The exception for a failed compilation, by its first error."""
     messages = list(_MESSAGE.finditer(log))
     errors = [index for index, message in enumerate(messages) if message["level"] == "error"]
-    if not errors or "PLEASE submit a bug report" in log:
+    if "PLEASE submit a bug report" in log:
         return Unsupported(f"clang crashed on {source.name}")
+    if not errors:
+        return Unsupported(f"clang stopped on {source.name}: {log.strip().splitlines()[0]}")
     error, *notes = messages[errors[0] : errors[1] if errors[1:] else None]
     text = error["text"]
     own = next((m for m in (error, *notes) if source.holds(m["file"] or "")), None)
@@ -80,10 +84,8 @@ def _may_be_ours(error: re.Match[str], notes: list[re.Match[str]], source: Sourc
     if _CLASH.search(text):
         return any(not source.holds(note["file"] or "") for note in notes)
     if _CONVERSION.search(text):
-        *_, statement = (
-            "\n".join(source.text.split("\n")[: int(error["line"])]).rstrip().rstrip(";").split(";")
-        )
-        return "__builtin_amdgcn" in statement
+        so_far = "\n".join(source.text.split("\n")[: int(error["line"])])
+        return "__builtin_amdgcn" in so_far.rstrip("; ").rpartition(";")[2]
     # An overload that only ROCm has, of a function that we have too.
     called = re.match(r"no matching function for call to '(\w+)'", text)
     return bool(called and _PLATFORM_NAME.match(called[1]))

@@ -26,6 +26,9 @@ from harness.hip.source import Source, calling_file, calling_frame
 # These register names with torch or pybind11, which a process can do only once.
 _REGISTERS = re.compile(r"TORCH_LIBRARY|RegisterOperators|\b(class|enum)_\s*<")
 _PLATFORM_SYMBOL = re.compile(r"_Z[A-Z]*(2at|3c10|5torch|5aiter|t|\d+(hip|roc))|_*(hip|roc|hsa_)")
+# The parts of torch that our <torch/extension.h> leaves out.
+_BEYOND_TENSORS = re.compile(r"\btorch::(nn|autograd|fft|special|optim|jit::(?!Stack|push|pop))")
+_HIP_SUFFIXES = (".cu", ".hip")
 _LOADED = "__harness_extensions__"
 
 
@@ -36,8 +39,13 @@ class Request:
     host_flags: Sequence[str]
     device_flags: Sequence[str]
     include_paths: Sequence[str]
-    with_cuda: bool
+    with_cuda: bool | None
     is_python_module: bool
+
+    @property
+    def is_hipified(self) -> bool:
+        has_kernels = any(file.suffix in _HIP_SUFFIXES for file in self.files)
+        return has_kernels if self.with_cuda is None else self.with_cuda
 
 
 class Loader:
@@ -67,7 +75,7 @@ class Loader:
         return module
 
     def _compile(self, file: Path, source: Source, request: Request) -> Path:
-        given = request.device_flags if source.has_kernels else request.host_flags
+        given = request.device_flags if file.suffix in _HIP_SUFFIXES else request.host_flags
         # torch joins the flags into a shell command.
         flags = shlex.split(" ".join(given))
         flags += [f"-I{Path(folder).absolute()}" for folder in request.include_paths]
@@ -78,7 +86,8 @@ class Loader:
         if "TORCH_EXTENSION_NAME" in source.text:
             flags.append(f"-DTORCH_EXTENSION_NAME={request.name}")
         device_code = None
-        if source.has_kernels:
+        host_compiler = f"{os.environ.get('CXX')} {' '.join(given)}"
+        if file.suffix in _HIP_SUFFIXES or re.search("hipcc|-x ?hip", host_compiler):
             _check_architecture(flags)
             device_code = self._runtime.device_code(source, flags)
         return self._runtime.compiler.host_code(source, flags, device_code)
@@ -130,15 +139,11 @@ def _unkeyed(kernel: Any) -> Callable[..., Any]:
 
 def _read(file: Path, request: Request) -> Source:
     text = file.read_text()
-    if request.with_cuda:
-        # torch's hipify step. Its pattern needs a character on either side of a name.
-        text = RE_PYTORCH_PREPROCESSOR.sub(lambda name: str(PYTORCH_MAP[name[0]]), f" {text} ")[
-            1:-1
-        ]
-    if re.search(r"\btorch::(nn|autograd|fft|special|linalg|optim|jit::(?!Stack|push|pop))", text):
-        text = text.replace("<torch/extension.h>", "<torch/python.h>").replace(
-            "<torch/types.h>", "<torch/all.h>"
-        )
+    if request.is_hipified:
+        padded = f" {text} "  # torch's pattern needs a character on either side of a name.
+        text = RE_PYTORCH_PREPROCESSOR.sub(lambda name: str(PYTORCH_MAP[name[0]]), padded)[1:-1]
+    if _BEYOND_TENSORS.search(text):
+        text = re.sub(r"<torch/(extension|types)\.h>", "<torch/all.h>", text)
     return Source(file.name, text, calling_file())
 
 

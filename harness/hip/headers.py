@@ -24,16 +24,14 @@ TORCH_TENSORS = (
     *("chrono", "fstream", "iomanip", "iostream", "thread"),
 )
 
-_NARROW_FLOATS = ("hip/hip_fp16.h", "hip/hip_bf16.h")
 # Including a header that we lack is harmless until something in it is used, which is then named.
 _FORWARDS = {
     "hip/amd_detail/amd_hip_fp16.h": ("hip/hip_fp16.h",),
     "hip/amd_detail/amd_hip_bf16.h": ("hip/hip_bf16.h",),
     "hip/amd_detail/amd_hip_bfloat16.h": ("hip/hip_bfloat16.h",),
-    "hip/amd_detail/amd_hip_fp8.h": _NARROW_FLOATS,
-    "hip/hip_fp8.h": _NARROW_FLOATS,
-    "hip/hip_fp4.h": _NARROW_FLOATS,
-    "hip/hip_ext_ocp.h": _NARROW_FLOATS,
+    "hip/amd_detail/amd_hip_fp8.h": ("hip/hip_ext_ocp.h",),
+    "hip/hip_fp8.h": ("hip/hip_ext_ocp.h",),
+    "hip/hip_fp4.h": ("hip/hip_ext_ocp.h",),
     "hip/hip_ext.h": HIP,
     "hip/hip_cooperative_groups.h": HIP,
     # Half of the real one's cost is torch::nn and its like, which `#include <torch/all.h>` brings.
@@ -73,7 +71,9 @@ _EDITS = {
         "pinned_memory_ = *pinned_memory;": "pinned_memory_ = false;",
     },
     "c10/core/impl/VirtualGuardImpl.h": {
-        "getDeviceGuardImpl(device_type)": "getDeviceGuardImpl(harness::real_device(device_type).type())",
+        "getDeviceGuardImpl(device_type)": (
+            "getDeviceGuardImpl(harness::real_device(device_type).type())"
+        ),
     },
     "torch/csrc/api/include/torch/cuda.h": {
         "TORCH_API device_count();": "inline device_count() { return 1; }",

@@ -101,8 +101,6 @@ class _Hip:
             raise Unsupported("the emulator cannot run a standalone HIP program")
         flags = host_flags or (), device_flags or (), include_paths or ()
         files = [Path(source) for source in sources]
-        if with_cuda is None:
-            with_cuda = any(file.suffix in (".cu", ".hip") for file in files)
         return self._loader.load(Request(name, files, *flags, with_cuda, is_python_module))
 
     @cached_property

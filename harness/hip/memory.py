@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.dlpack import from_dlpack
 
 from harness.gfx950.facade.placement import device_regions, is_on_device
 from harness.gfx950.launch import MemoryFault
@@ -87,7 +88,7 @@ class DeviceMemory(TorchDispatchMode):
 
     def rest_of_allocation(self, address: int) -> torch.Tensor | None:
         region = self._holder(address)
-        return region and _tensor(region)[address - region.address :]
+        return _tensor(region)[address - region.address :] if region else None
 
     def _holder(self, address: int) -> Region | None:
         holders = (r for r in (*self.regions(), *self.images) if r.address <= address < r.end)
@@ -105,7 +106,7 @@ class DeviceMemory(TorchDispatchMode):
 
 
 def _tensor(region: Region) -> torch.Tensor:
-    return torch.from_dlpack(region.view())
+    return from_dlpack(region.view())
 
 
 def _tensors(nest: Any) -> list[torch.Tensor]:

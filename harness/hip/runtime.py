@@ -128,7 +128,9 @@ class Runtime:
         if handle in self._imitated:
             self._imitated[handle].launch(modules.packed_buffer(extra), sizes, self._memory)
             return
-        if handle not in self._symbols:
+        if handle and handle not in self._symbols:
+            raise Unsupported("the file launches a kernel that it did not load through HIP")
+        if not handle:
             logs = [f": {program.log}" for program in self._programs.values() if program.log]
             raise KernelFault("".join(["a kernel that was never loaded is launched", *logs[-1:]]))
         module, name = self._symbol(handle)

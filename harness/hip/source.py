@@ -4,6 +4,7 @@ import inspect
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import Path
 from types import FrameType
@@ -18,10 +19,6 @@ class Source:
     name: str
     text: str
     python_file: Path | None = None
-
-    @property
-    def has_kernels(self) -> bool:
-        return self.name.endswith((".cu", ".hip"))
 
     @property
     def uses_torch(self) -> bool:
@@ -61,8 +58,8 @@ class Source:
                 candidates = places.get(line) or [n for n, t in enumerate(theirs) if line in t]
                 if candidates:
                     found[index] = max(candidates, key=lambda n: agreement(index, n))
-            if index not in found and following < len(theirs):
-                found[index] = following  # Changed by formatting, or by torch's renames.
+            if index not in found and following < len(theirs) and _alike(line, theirs[following]):
+                found[index] = following
         return {index + 1: place + 1 for index, place in found.items()}
 
 
@@ -82,3 +79,8 @@ def calling_file() -> Path | None:
 
 def _spellings(text: str) -> list[str]:
     return [_SPELLING.sub("", line) for line in text.split("\n")]
+
+
+def _alike(ours: str, theirs: str) -> bool:
+    """Whether formatting, or torch's renames, could have made the one from the other."""
+    return ours in theirs or SequenceMatcher(None, ours, theirs).ratio() > 0.5

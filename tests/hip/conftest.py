@@ -1,0 +1,35 @@
+"""Fixtures for the tests of HIP extensions."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from harness.core.errors import Unsupported
+from harness.hip.toolchain import find_toolchain
+from tests.workspaces import ROOT
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    try:
+        return find_toolchain()
+    except Unsupported as missing:
+        pytest.skip(str(missing))
+
+
+@pytest.fixture(scope="session")
+def build_cache():
+    """The same as the real command's in other tests, so that torch's headers are compiled once."""
+    return Path(os.environ.get("HARNESS_CACHE", ROOT / ".harness" / "cache"))
+
+
+@pytest.fixture(scope="session")
+def machine(toolchain, build_cache):
+    """For the `*_cases.py` files, which get a process of their own: installing is for good."""
+    from harness.gfx950.attach import attach
+    from harness.hip.install import install
+
+    machine = attach()
+    install(machine, build_cache)
+    return machine

@@ -1,0 +1,86 @@
+"""HIP files through the real command, and the `*_cases.py` files in a process of their own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.workspaces import ROOT
+
+HERE = Path(__file__).parent
+HIP_QUANT = (ROOT / "submissions" / "hip_quant_v1.py").read_text()
+
+
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_extensions_and_kernels(toolchain, marks):
+    options = "-q", "--tb=short", "-p", "no:cacheprovider", "-m", marks
+    command = [sys.executable, "-m", "pytest", *options, *sorted(HERE.glob("*_cases.py"))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def check(harness, source):
+    harness.add("hip_v1", source)
+    return harness("check", "--on", "emulator", "--json").results["hip_v1"]
+
+
+def changed(source, old, new):
+    """The edited source, and the line of the edit."""
+    assert source.count(old) == 1
+    return source.replace(old, new), source[: source.index(old)].count("\n") + 1
+
+
+def findings(result):
+    return {(finding["kind"], finding["line"]) for finding in result["findings"]}
+
+
+@pytest.mark.slow
+def test_without_clang_the_verdict_is_unchecked_with_the_install_command(harness, tmp_path):
+    harness.variables["PATH"] = str(tmp_path)
+    result = check(harness, HIP_QUANT)
+    assert result["verdict"] == "unchecked"
+    assert "apt-get install clang-22" in result["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_hip_quant_passes_in_two_launches_without_a_warning(toolchain, harness):
+    result = check(harness, HIP_QUANT)
+    assert (result["verdict"], result["findings"]) == ("pass", [])
+    assert {case["counts"]["launches"] for case in result["cases"]} == {2}
+    assert "v_cvt_scalef32_pk_fp4_bf16" in harness("inspect", "hip_v1", "--json").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "kind"),
+    [
+        ("codes[thread] = packed;", "codes[thread] = pecked;", "fail", "exception"),
+        ("codes[thread] = packed;", "codes[thread + 1] = packed;", "fail", "out-of-bounds-write"),
+        ("<hip/hip_runtime.h>", "<hipcub/hipcub.hpp>", "unchecked", "unsupported"),
+    ],
+)
+def test_a_finding_names_the_line_of_cpp(toolchain, harness, old, new, verdict, kind):
+    source, line = changed(HIP_QUANT, old, new)
+    result = check(harness, source)
+    assert result["verdict"] == verdict
+    assert (kind, line) in findings(result)
+
+
+@pytest.mark.slow
+def test_the_probes_catch_an_input_kept_in_a_static_variable(toolchain, harness):
+    keeping = (
+        "static std::map<int64_t, at::Tensor> kept; a = kept.emplace(m, a.clone()).first->second;"
+    )
+    result = check(harness, changed(HIP_QUANT, "a = a.contiguous();", keeping)[0])
+    assert result["verdict"] == "fail"
+    assert "stale-cache" in {kind for kind, _ in findings(result)}
+
+
+@pytest.mark.slow
+def test_the_public_sample_passes_but_not_with_a_wrong_rounding_constant(
+    toolchain, harness, shared
+):
+    sample = (shared / "samples" / "sample_610306.py").read_text()
+    assert check(harness, sample)["verdict"] == "pass"
+    assert check(harness, changed(sample, "0x0020", "0x0040")[0])["verdict"] == "fail"
