@@ -3,17 +3,19 @@
 """MXFP4 GEMM for the H100, in one launch: C = quantise(A) @ B.T.
 
 Hopper has no FP4 arithmetic, but an MXFP4 value times its scale is exact in bf16. So both operands
-become bf16 on their way to the tensor cores, which accumulate in float32. Warps have two roles:
+become bf16 on their way to the tensor cores, which accumulate in float32. A block goes along K in
+rounds, and its warps have three roles:
 
-- Quantisers round A to the MXFP4 grid without ever forming the codes, into shared memory.
+- Quantisers round A to the MXFP4 grid, without ever forming the codes, into shared memory.
 - Multipliers read B's shuffled codes straight into registers, and decode them there as the 16-row
-  left operand of the matrix instruction. Each takes 16 rows of B by 128 of K in a round.
+  left operand of the matrix instruction. If there is only one round, they quantise A as well.
+- A prefetcher, where memory is the limit, asks for B at the rate that memory delivers it.
 
 The cheapest decoding pairs value i of a 32-bit word with value i + 4. A dot product does not care
 about the order of K, so the quantisers pair A's values in the same way and nothing is moved back.
 
-K can be split among the warps of a block and among the blocks of a cluster. The partial sums meet
-in shared memory, so there is no workspace and no second kernel.
+K can be split among a block's warps and between two blocks of a cluster. The partial sums meet in
+shared memory, so there is no workspace and no second kernel.
 
 Every scale of B is handled exactly. A must be finite and below 2^121 in magnitude.
 """
@@ -21,6 +23,7 @@ Every scale of B is handled exactly. A must be finite and below 2^121 in magnitu
 import ctypes
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -30,79 +33,29 @@ import torch
 
 from task import input_t, output_t
 
-# BLOCK_M, BLOCK_N  The block's tile of C. Multiples of 64 in N use wgmma, the others mma.sync.
-# WARPS_K           Multipliers that share the same rows of B and take turns along K.
-# CLUSTER_K         Blocks that share the same tile of C and take a slice of K each.
-# QUANTISERS        Warps that only quantise. With 0, the multipliers do it before they start.
-# PREFETCH          Rounds of B requested into L2, beyond the one on its way to registers.
+# BM, BN   A block's tile of C. It uses wgmma if BN is a multiple of 64, and mma.sync if not.
+# WARPS_K  Multipliers that share the same 16 rows of B and divide each round's K among them.
+# SPLIT_K  Blocks that share the same tile of C and take a slice of K each.
+# PACE     Cycles from one round's prefetch to the next; 0 for no prefetcher.
 TILES = {
-    (4, 2880, 512): {
-        "BLOCK_M": 8,
-        "BLOCK_N": 32,
-        "WARPS_K": 4,
-        "CLUSTER_K": 1,
-        "QUANTISERS": 8,
-        "PREFETCH": 0,
-    },
-    (16, 2112, 7168): {
-        "BLOCK_M": 16,
-        "BLOCK_N": 32,
-        "WARPS_K": 4,
-        "CLUSTER_K": 2,
-        "QUANTISERS": 8,
-        "PREFETCH": 1,
-    },
-    (32, 4096, 512): {
-        "BLOCK_M": 32,
-        "BLOCK_N": 32,
-        "WARPS_K": 2,
-        "CLUSTER_K": 2,
-        "QUANTISERS": 8,
-        "PREFETCH": 1,
-    },
-    (32, 2880, 512): {
-        "BLOCK_M": 16,
-        "BLOCK_N": 32,
-        "WARPS_K": 2,
-        "CLUSTER_K": 2,
-        "QUANTISERS": 8,
-        "PREFETCH": 1,
-    },
-    (64, 7168, 2048): {
-        "BLOCK_M": 64,
-        "BLOCK_N": 128,
-        "WARPS_K": 1,
-        "CLUSTER_K": 2,
-        "QUANTISERS": 8,
-        "PREFETCH": 1,
-    },
-    (256, 3072, 1536): {
-        "BLOCK_M": 64,
-        "BLOCK_N": 192,
-        "WARPS_K": 1,
-        "CLUSTER_K": 2,
-        "QUANTISERS": 8,
-        "PREFETCH": 0,
-    },
+    (4, 2880, 512): {"BM": 8, "BN": 16, "WARPS_K": 8, "SPLIT_K": 1, "PACE": 0},
+    (16, 2112, 7168): {"BM": 16, "BN": 32, "WARPS_K": 4, "SPLIT_K": 2, "PACE": 900},
+    (32, 4096, 512): {"BM": 16, "BN": 64, "WARPS_K": 4, "SPLIT_K": 1, "PACE": 0},
+    (32, 2880, 512): {"BM": 16, "BN": 64, "WARPS_K": 4, "SPLIT_K": 1, "PACE": 0},
+    (64, 7168, 2048): {"BM": 64, "BN": 128, "WARPS_K": 1, "SPLIT_K": 2, "PACE": 900},
+    (256, 3072, 1536): {"BM": 64, "BN": 192, "WARPS_K": 1, "SPLIT_K": 2, "PACE": 0},
 }
 SEARCH_SPACE = {
-    "BLOCK_M": [8, 16, 32, 64],
-    "BLOCK_N": [32, 64, 128, 192],
-    "WARPS_K": [1, 2, 4],
-    "CLUSTER_K": [1, 2],
-    "QUANTISERS": [0, 8],
-    "PREFETCH": [0, 1],
+    "BM": [8, 16, 32, 64],
+    "BN": [16, 32, 64, 128, 192],
+    "WARPS_K": [1, 2, 4, 8],
+    "SPLIT_K": [1, 2],
+    "PACE": [0, 900],
 }
-DEFAULT_TILE = {
-    "BLOCK_M": 32,
-    "BLOCK_N": 64,
-    "WARPS_K": 2,
-    "CLUSTER_K": 1,
-    "QUANTISERS": 8,
-    "PREFETCH": 1,
-}
+DEFAULT_TILE = {"BM": 32, "BN": 64, "WARPS_K": 2, "SPLIT_K": 1, "PACE": 0}
 
 SHARED_LIMIT_BYTES = 227 * 1024
+BARRIER_BYTES = 256
 
 # The instructions that CUDA C++ has no plain name for. Shared memory goes by 32-bit address.
 PRIMITIVES = r"""
@@ -150,21 +103,25 @@ DEVICE u32 blend(u32 a, u32 b, u32 mask) {
   return a;
 }
 
-// These act only if wanted: a branch round them would cost a copy of each register in the loop.
-// They are not ld.global.nc, which the assembler delays until the value is first used.
-#define IF_WANTED(operand, text) "{.reg .pred p; setp.ne.u32 p, " #operand ", 0; @p " text "}"
-DEVICE void load(uint4& v, const u8* from, u32 wanted) {
-  PTX(IF_WANTED(%5, "ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];")
-      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"(wanted));
+// Not ld.global.nc, which the assembler is free to delay until the value is first used.
+DEVICE uint4 load_vector(const u8* from) {
+  uint4 v;
+  PTX("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+      : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
+  return v;
 }
-DEVICE void load(u32& v, const u8* from, u32 wanted) {
-  PTX(IF_WANTED(%2, "ld.global.L1::no_allocate.u32 %0, [%1];") : "+r"(v) : "l"(from), "r"(wanted));
+DEVICE u32 load_word(const u8* from) {
+  u32 word;
+  PTX("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(from));
+  return word;
 }
-DEVICE void load_byte(u32& v, const u8* from, u32 wanted) {
-  PTX(IF_WANTED(%2, "ld.global.u8 %0, [%1];") : "+r"(v) : "l"(from), "r"(wanted));
+DEVICE u32 load_byte(const u8* from) {
+  u32 byte;
+  PTX("ld.global.u8 %0, [%1];" : "=r"(byte) : "l"(from));
+  return byte;
 }
-DEVICE void prefetch(const u8* from, u32 wanted) {
-  PTX(IF_WANTED(%1, "prefetch.global.L2 [%0];") :: "l"(from), "r"(wanted));
+DEVICE void prefetch(const u8* from, u32 bytes) {
+  PTX("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
 }
 DEVICE void store_matrices(u32 to, const bf16x2 (&x)[4]) {
   PTX("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
@@ -187,6 +144,7 @@ DEVICE bool one_lane() {
   PTX("{.reg .pred p; elect.sync _|p, -1; selp.b32 %0, 1, 0, p;}" : "=r"(elected) :);
   return elected;
 }
+DEVICE void meet(u32 id, u32 warps) { PTX("bar.sync %0, %1;" :: "r"(id), "r"(warps * 32)); }
 struct Barrier {
   u64 state;
   DEVICE void init(u32 arrivals) {
@@ -202,38 +160,44 @@ struct Barrier {
   }
 };
 // Write four floats to a block of the cluster, and count their bytes on a barrier there.
-DEVICE void send(const float* v, u32 rank, float4* to, Barrier* barrier) {
+DEVICE void send(float4 v, u32 rank, float4* to, Barrier* barrier) {
   PTX("{.reg .b32 to, barrier;"
       " mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 barrier, %2, %0;"
       " st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
       " [to], {%3, %4, %5, %6}, [barrier];}"
       :: "r"(rank), "r"(address(to)), "r"(address(barrier)),
-         "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]));
+         "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
 }
 """
 
-# Compiled once for each shape and tile, after the constants of `plan`.
+# Compiled once for each shape and tile, after the constants from `plan`.
 KERNEL = r"""
-constexpr int SLICE_K = K / CLUSTER_K, ROUND_K = 128 * WARPS_K;
-constexpr int WARPS_N = BLOCK_N / 16, MULTIPLIERS = WARPS_N * WARPS_K;
-constexpr int PANELS = ROUND_K / 64;        // a round of A is this many panels of 64 columns
-constexpr int FRAGMENTS = BLOCK_M / 8;      // a multiplier's sums, in fragments of 16 x 8
-constexpr int PARTS = WARPS_K * CLUSTER_K;  // warps that hold a partial sum of the same outputs
-constexpr int OWNED = FRAGMENTS / OWNERS;   // fragments that each of the first OWNERS parts ends
-constexpr bool WGMMA = BLOCK_N % 64 == 0;
+constexpr int SLICE_K = K / SPLIT_K;
+constexpr int WARPS_N = BN / 16, MULTIPLIERS = WARPS_N * WARPS_K;
+constexpr int PANELS = ROUND_K / 64;           // a round is this many panels of 64 along K,
+constexpr int WARP_PANELS = PANELS / WARPS_K;  // and a multiplier takes one or two of them
+constexpr int FRAGMENTS = BM / 8;              // a multiplier's sums, in fragments of 16 x 8,
+constexpr int OWNED = FRAGMENTS / SPLIT_K;     // and those of them that this block writes to C
+constexpr bool WGMMA = BN % 64 == 0;
+constexpr bool RING = ROUNDS > STAGES;         // whether stages of A are used again
 
 struct Shared {
   // Rows of 128 bytes, with the 16-byte chunks of row r at (chunk ^ r % 8): wgmma's swizzle.
-  u8 a[STAGES][PANELS][BLOCK_M][128];
-  float4 inbox[INBOXES][PARTS > 1 ? PARTS - 1 : 1][OWNED][32];
-  Barrier filled[STAGES], drained[STAGES], delivered[INBOXES];
+  u8 a[STAGES][PANELS][BM][128];
+  float4 partials[PARTIALS][WARPS_N][OWNED][32];
+  Barrier filled[STAGES], drained[STAGES], delivered[WARPS_N];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-struct Place {
-  u32 lane, warp, rank, m0, n0;
-  DEVICE u32 part(u32 warp_k) const { return warp_k * CLUSTER_K + rank; }
-};
+// `warp` counts within a role, and `rank` within the cluster. The tile of C starts at (m0, n0).
+struct Place { u32 lane, warp, rank, m0, n0; };
+
+DEVICE void arrive_in_cluster() {
+  if (SPLIT_K > 1) PTX("barrier.cluster.arrive.relaxed.aligned;" ::);
+}
+DEVICE void wait_for_cluster() {
+  if (SPLIT_K > 1) PTX("barrier.cluster.wait.aligned;" ::);
+}
 
 // Round 8 values a lane to the MXFP4 grid, twice over. Four neighbouring lanes share a scale.
 DEVICE void quantise(bf16x2 (&x)[4], bf16x2 (&y)[4]) {
@@ -254,229 +218,281 @@ DEVICE void quantise(bf16x2 (&x)[4], bf16x2 (&y)[4]) {
   UNROLLED(i, 4) x[i] = round(x[i], splat(least, 0)), y[i] = round(y[i], splat(least, 1));
 }
 
-// Eight codes to four pairs (i, i + 4) of value x 2^-126 x factor. A code's low three bits go
-// either side of bf16's exponent boundary, where 0.5 is a denormal, and its sign goes on top.
+// Eight codes to four pairs (i, i + 4) of value x 2^-126 x factor. A code's low three bits go to
+// bits 8 to 6 of a bf16, which makes 0.5 a denormal, and its sign goes to bit 15.
 DEVICE void decode(bf16x2 (&x)[4], u32 codes, bf16x2 factor) {
-  u32 even = blend(codes << 2, codes << 8, 0x01DC01DC), odd = blend(codes >> 6, codes, 0x01DC01DC);
-  u32 placed[4] = {even << 4, even, odd << 4, odd};
+  u32 low = blend(codes << 2, codes << 8, 0x01DC01DC), high = blend(codes >> 6, codes, 0x01DC01DC);
+  u32 placed[4] = {low << 4, low, high << 4, high};
   UNROLLED(i, 4) x[i] = mul(placed[i] & 0x81C081C0, factor);
 }
 
+// A load takes 4 rows of one panel. A warp's LOADS of a round go along the panels, then down.
 struct Quantiser {
-  // A load takes 4 rows of one panel. This warp's LOADS go along the panels, then down the rows.
-  static constexpr int ROW_STEPS = (LOADS + PANELS - 1) / PANELS;
-  const u8* rows[ROW_STEPS];
-  uint4 next[LOADS];
+  static constexpr int BANDS = (LOADS + PANELS - 1) / PANELS;  // bands of 4 rows
+  static constexpr int LEAD = ROUNDS > 1 ? 2 : 1;              // rounds in flight
+  const u8* from[BANDS];
+  u32 to[BANDS];
+  uint4 next[LEAD][LOADS];
 
-  DEVICE u32 row(Place at, int i) { return (at.warp * LOADS / PANELS + i / PANELS) * 4; }
-  DEVICE u32 panel(Place at, int i) { return at.warp * LOADS % PANELS + i % PANELS; }
-
-  DEVICE void aim(Place at, const u8* a) {
-    UNROLLED(i, ROW_STEPS) {
-      u32 m = at.m0 + row(at, i * PANELS) + at.lane / 8;
-      if (M % BLOCK_M) m = min(m, M - 1);
-      rows[i] = a + (Offset(m) * K + at.rank * SLICE_K + panel(at, 0) * 64 + at.lane % 8 * 8) * 2;
+  DEVICE Quantiser(Place at, Shared& shared, const u8* a) {
+    u32 panel = at.warp * LOADS % PANELS, first_row = at.warp * LOADS / PANELS * 4;
+    UNROLLED(i, BANDS) {
+      u32 m = at.m0 + first_row + i * 4 + at.lane / 8;
+      if (M % BM) m = min(m, M - 1);
+      from[i] = a + (Offset(m) * K + at.rank * SLICE_K + panel * 64 + at.lane % 8 * 8) * 2;
+      if (i && M % BM == 0) from[i] = from[0] + i * 4 * K * 2;  // saves registers
+      // Rank 1 swaps the tile's halves, so that each block finds its own outputs first in its sums.
+      u32 row = (first_row + i * 4 + at.lane % 8 / 2) ^ (at.rank * BM / 2);
+      u32 chunk = at.lane % 2 * 4 + at.lane / 8;
+      to[i] = address(shared.a[0][panel][row]) + (chunk ^ row % 8) * 16;
     }
+    UNROLLED(slot, LEAD) fetch(slot, slot);
   }
-  DEVICE void fetch(bool wanted) {
-    UNROLLED(i, LOADS) load(next[i], rows[i / PANELS] + i % PANELS * 128, wanted);
-    UNROLLED(i, ROW_STEPS) rows[i] += ROUND_K * 2;
+
+  DEVICE void fetch(int slot, u64 round) {
+    UNROLLED(i, LOADS)
+      next[slot][i] = load_vector(from[i / PANELS] + round * ROUND_K * 2 + i % PANELS * 128);
+  }
+
+  DEVICE void run_round(Place at, Shared& shared, int slot, u32 round) {
+    bf16x2 x[LOADS][4];
+    UNROLLED(i, LOADS) {
+      uint4 v = next[slot][i];
+      x[i][0] = lows(v.x, v.z), x[i][1] = highs(v.x, v.z);
+      x[i][2] = lows(v.y, v.w), x[i][3] = highs(v.y, v.w);
+    }
+    UNROLLED(i, LOADS / 2) quantise(x[2 * i], x[2 * i + 1]);
+    if (round + LEAD < ROUNDS) fetch(slot, round + LEAD);
+
+    u32 stage = RING ? round % STAGES : round;
+    if (RING && round >= STAGES) shared.drained[stage].wait(round / STAGES - 1);
+    UNROLLED(i, LOADS)
+      store_matrices(to[i / PANELS] + (stage * PANELS + i % PANELS) * BM * 128, x[i]);
+    if (WGMMA) PTX("fence.proxy.async.shared::cta;" ::);
+    __syncwarp();
+    if (QUANTISERS && at.lane == 0) shared.filled[stage].arrive();
   }
 
   DEVICE void run(Place at, Shared& shared) {
-    u32 to[LOADS];
-    UNROLLED(i, LOADS) {
-      // Rows are rotated so that each part finds the fragments that it owns first in its sums.
-      u32 rotation = at.part(panel(at, i) / 2) % OWNERS * OWNED * 8;
-      u32 r = (row(at, i) + at.lane % 8 / 2 - rotation) % BLOCK_M;
-      u32 chunk = at.lane % 2 * 4 + at.lane / 8;
-      to[i] = address(shared.a[0][panel(at, i)][r]) + (chunk ^ r % 8) * 16;
-    }
     #pragma unroll 1
-    for (u32 round = 0; round < ROUNDS; ++round) {
-      bf16x2 x[LOADS][4];
-      UNROLLED(i, LOADS) {
-        uint4 v = next[i];
-        x[i][0] = lows(v.x, v.z), x[i][1] = highs(v.x, v.z);
-        x[i][2] = lows(v.y, v.w), x[i][3] = highs(v.y, v.w);
-      }
-      fetch(round + 1 < ROUNDS);
-      UNROLLED(i, LOADS / 2) quantise(x[2 * i], x[2 * i + 1]);
-
-      u32 stage = ROUNDS > STAGES ? round % STAGES : round;
-      if (ROUNDS > STAGES && round >= STAGES) shared.drained[stage].wait(round / STAGES - 1);
-      UNROLLED(i, LOADS) store_matrices(to[i] + stage * sizeof(shared.a[0]), x[i]);
-      if (WGMMA) PTX("fence.proxy.async.shared::cta;" ::);
-      __syncwarp();
-      if (at.lane == 0) shared.filled[stage].arrive();
+    for (u32 first = 0; first < ROUNDS; first += LEAD) UNROLLED(slot, LEAD) {
+      if (ROUNDS % LEAD && first + slot == ROUNDS) break;
+      run_round(at, shared, slot, first + slot);
     }
   }
 };
 
+// Lane (g, t) = (lane / 4, lane % 4) reads word t of each group of 32 codes, in rows g and g + 8.
+// It reads both rows' scales for group t, and the other lanes get those by shuffle.
 struct Multiplier {
-  // Lane (g, t) = (lane / 4, lane % 4) reads word t of each group of 32 codes, in rows g and g + 8.
-  // It reads both rows' scales for group t, and the other lanes get those by shuffle.
+  static constexpr int GROUPS = 2 * WARP_PANELS;
+  u32 warp_n, warp_k;
   const u8 *codes, *scales;
-  u32 next_codes[8], next_scales[2];
+  u32 next_codes[GROUPS][2], next_scales[2];
+  float sums[FRAGMENTS * 4] = {};
 
-  DEVICE u32 warp_n(Place at) { return (at.warp - QUANTISERS) % WARPS_N; }
-  DEVICE u32 warp_k(Place at) { return WARPS_K > 1 ? (at.warp - QUANTISERS) / WARPS_N : 0; }
-  // Scales go (row / 32, group / 8, group % 4, row % 16, group / 4 % 2, row / 16 % 2).
-  DEVICE u32 scale_offset(u32 step) { return step / 2 * 256 + step % 2 * 2; }
+  DEVICE Multiplier(Place at, const u8* b, const u8* b_scales) {
+    warp_n = WARPS_K > 1 ? at.warp % WARPS_N : at.warp;
+    warp_k = WARPS_K > 1 ? at.warp / WARPS_N : 0;
+    Offset tile = at.n0 / 16 + warp_n;
+    u32 k = at.rank * SLICE_K + warp_k * GROUPS * 32;
+    // Codes go (row / 16, group, row % 16, 16 bytes).
+    codes = b + (tile * K * 8 + k * 8 + at.lane * 4);
+    // Scales go (row / 32, group / 8, group % 4, row % 16, group / 4 % 2, row / 16 % 2).
+    scales = b_scales + (tile / 2 * K + k / 256 * 256 + k % 128 * 2 + at.lane % GROUPS * 64
+                         + at.lane / 4 * 4 + k / 128 % 2 * 2 + tile % 2);
+  }
 
-  DEVICE void aim(Place at, const u8* b, const u8* b_scales) {
-    Offset tile = at.n0 / 16 + warp_n(at);
-    u32 step = at.rank * (SLICE_K / 128) + warp_k(at);
-    codes = b + (tile * K * 8 + step * 1024 + at.lane * 4);
-    scales = b_scales + (tile / 2 * K + tile % 2 + scale_offset(step)
-                         + at.lane % 4 * 64 + at.lane / 4 * 4);
+  DEVICE void fetch() {
+    UNROLLED(h, 2) next_scales[h] = load_byte(scales + h * 32);
+    UNROLLED(j, GROUPS) UNROLLED(h, 2) next_codes[j][h] = load_word(codes + j * 256 + h * 128);
   }
-  DEVICE void fetch(u32 round, bool wanted) {
-    UNROLLED(h, 2) load_byte(next_scales[h], scales + h * 32, wanted);
-    UNROLLED(i, 8) load(next_codes[i], codes + i * 128, wanted);
-    codes += ROUND_K * 8;
-    scales += WARPS_K > 1 ? ROUND_K : round % 2 ? 254 : 2;
-  }
-  DEVICE void look_ahead(Place at, bool wanted) {
-    if (!PREFETCH) return;
-    prefetch(codes + at.lane * 28, wanted);
-    prefetch(scales, wanted);
+
+  // Wait for the whole block. Making B depend on the result, always 0, stops the assembler from
+  // decoding it any sooner: that would hold up A, which arrives first.
+  DEVICE void wait_for_a() {
+    u32 zero = __syncthreads_count(false);
+    UNROLLED(j, GROUPS) UNROLLED(h, 2) next_codes[j][h] += zero;
+    UNROLLED(h, 2) next_scales[h] += zero;
   }
 
   // sums += b[group][row g or g + 8][pair] x one panel of A.
-  DEVICE void multiply(Place at, float (&sums)[FRAGMENTS * 4], bf16x2 (&b)[2][2][4], u32 panel) {
+  DEVICE void multiply(Place at, bf16x2 (&b)[2][2][4], u32 panel) {
     if constexpr (WGMMA) {
-      UNROLLED(i, 16) asm volatile("" : "+r"(b[i / 8][i / 4 % 2][i % 4]) :: "memory");
+      UNROLLED(i, 16) PTX("" : "+r"(b[i / 8][i / 4 % 2][i % 4]) :);  // decode before the fence
       PTX("wgmma.fence.sync.aligned;" ::);
       UNROLLED(j, 2) UNROLLED(i, 2) {
         // 128-byte swizzle, 1024 bytes from one 8 rows to the next, addresses in units of 16.
         u64 descriptor = 0x4000'0040'0000'0000 | (panel / 16 + j * 4 + i * 2);
         WGMMA_ASYNC(sums, (b[j][0] + 2 * i), (b[j][1] + 2 * i), descriptor);
       }
-      PTX("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::);
+      PTX("wgmma.commit_group.sync.aligned;" ::);
+      PTX("wgmma.wait_group.sync.aligned %0;" :: "n"(WARP_PANELS - 1));
     } else {
       UNROLLED(j, 2) UNROLLED(f, FRAGMENTS) {
         bf16x2 a[4];
-        u32 r = at.lane % 8, chunk = j * 4 + at.lane / 8;
-        load_matrices(a, panel + (f * 8 + r) * 128 + (chunk ^ r) * 16);
+        u32 row = at.lane % 8, chunk = j * 4 + at.lane / 8;
+        load_matrices(a, panel + (f * 8 + row) * 128 + (chunk ^ row) * 16);
         UNROLLED(i, 2) mma(sums + f * 4, b[j][0] + 2 * i, b[j][1] + 2 * i, a + 2 * i);
       }
     }
   }
 
-  DEVICE void run(Place at, Shared& shared, float (&sums)[FRAGMENTS * 4]) {
-    u32 panels = address(shared.a[0][warp_k(at) * 2]);
+  DEVICE void run(Place at, Shared& shared) {
+    u32 panels = address(shared.a[0][warp_k * WARP_PANELS]);
     if (WGMMA) panels &= 0x3FFFF;  // a descriptor has no room for the block's rank
-    look_ahead(at, ROUNDS > 1);
-    #pragma unroll 1
+    #pragma unroll 2  // any further, and fetching the code costs more than the loop does
     for (u32 round = 0; round < ROUNDS; ++round) {
       // One factor of 2^126 x scale does for scales up to 2. Larger ones need a second.
       u32 exponents = next_scales[0] + (next_scales[1] << 16);
       u32 capped = __vminu2(exponents, 0x00800080);
-      bool large = ROUNDS == 1 || __any_sync(ALL_LANES, exponents != capped);
+      bool large = __any_sync(ALL_LANES, exponents != capped);
       bf16x2 factors = capped * 128 + 0x3F003F00;
-      bf16x2 remainders = (exponents - capped) * 128 + 0x3F803F80;
-      u32 words[8];
-      UNROLLED(i, 8) words[i] = next_codes[i];
-      fetch(round + 1, round + 1 < ROUNDS);
-      look_ahead(at, round + 2 < ROUNDS);
+      bf16x2 second_factors = (exponents - capped) * 128 + 0x3F803F80;
 
-      u32 stage = ROUNDS > STAGES ? round % STAGES : round;
-      UNROLLED(p, 2) {
+      u32 words[GROUPS][2];
+      UNROLLED(j, GROUPS) UNROLLED(h, 2) words[j][h] = next_codes[j][h];
+      codes += ROUND_K * 8;
+      scales += ROUND_K >= 256 ? ROUND_K : round % 2 ? 254 : 2;
+      if (round + 1 < ROUNDS) fetch();
+
+      u32 stage = RING ? round % STAGES : round;
+      UNROLLED(p, WARP_PANELS) {
         bf16x2 b[2][2][4];
         UNROLLED(j, 2) {
           bf16x2 factor = __shfl_sync(ALL_LANES, factors, p * 2 + j, 4);
-          UNROLLED(h, 2) decode(b[j][h], words[p * 4 + j * 2 + h], splat(factor, h));
+          UNROLLED(h, 2) decode(b[j][h], words[p * 2 + j][h], splat(factor, h));
         }
         if (large) UNROLLED(j, 2) {
-          bf16x2 factor = __shfl_sync(ALL_LANES, remainders, p * 2 + j, 4);
+          bf16x2 factor = __shfl_sync(ALL_LANES, second_factors, p * 2 + j, 4);
           UNROLLED(h, 2) UNROLLED(i, 4) b[j][h][i] = mul(b[j][h][i], splat(factor, h));
         }
-        if (p == 0) shared.filled[stage].wait(ROUNDS > STAGES ? round / STAGES : 0);
-        multiply(at, sums, b, panels + (stage * PANELS + p) * BLOCK_M * 128);
+        if (QUANTISERS && p == 0) shared.filled[stage].wait(RING ? round / STAGES : 0);
+        multiply(at, b, panels + (stage * PANELS + p) * BM * 128);
       }
-      // The last wgmma of this round may still be reading, so release the round before it.
-      if (ROUNDS > STAGES && round && at.lane == 0) shared.drained[(round - 1) % STAGES].arrive();
+      // This round's last wgmma may still be reading, so release the round before it.
+      if (RING && round && at.lane == 0) shared.drained[(round - 1) % STAGES].arrive();
     }
     if (WGMMA) PTX("wgmma.wait_group.sync.aligned 0;" ::);
-    UNROLLED(i, FRAGMENTS * 4) asm volatile("" : "+f"(sums[i]) :: "memory");
+    UNROLLED(i, FRAGMENTS * 4) PTX("" : "+f"(sums[i]) :);  // read the sums after the wait
   }
 
-  // Send each fragment to its owner. Owners add up what they get, and write it to C.
-  DEVICE void finish(Place at, Shared& shared, float (&sums)[FRAGMENTS * 4], unsigned short* c) {
-    u32 part = at.part(warp_k(at));
-    if (CLUSTER_K > 1) PTX("barrier.cluster.wait.aligned;" ::);
-    UNROLLED(i, OWNERS) if (i || part >= OWNERS) {
-      u32 owner = (part + i) % OWNERS, box = owner / CLUSTER_K * WARPS_N + warp_n(at);
-      UNROLLED(f, OWNED) {
-        float4* slot = &shared.inbox[box][(part - owner) % PARTS - 1][f][at.lane];
-        send(sums + (i * OWNED + f) * 4, owner % CLUSTER_K, slot, &shared.delivered[box]);
-      }
-    }
-    if (part >= OWNERS) return;
+  DEVICE float4 fragment(int f) {
+    return {sums[f * 4], sums[f * 4 + 1], sums[f * 4 + 2], sums[f * 4 + 3]};
+  }
 
-    u32 box = at.warp - QUANTISERS;
-    if (PARTS > 1) shared.delivered[box].wait(0);
-    UNROLLED(f, OWNED) UNROLLED(i, PARTS - 1) {
-      float4 v = shared.inbox[box][i][f][at.lane];
-      sums[f * 4] += v.x, sums[f * 4 + 1] += v.y, sums[f * 4 + 2] += v.z, sums[f * 4 + 3] += v.w;
+  // Send the other block its half of the sums. Then add up this block's half, and write it to C.
+  DEVICE void finish(Place at, Shared& shared, unsigned short* c) {
+    wait_for_cluster();
+    if (SPLIT_K > 1) UNROLLED(f, OWNED) {
+      float4* to = &shared.partials[PARTIALS - 1 - warp_k][warp_n][f][at.lane];
+      send(fragment(OWNED + f), at.rank ^ 1, to, &shared.delivered[warp_n]);
     }
-    // A lane holds columns g and g + 8 of two rows. One swap gives it two columns side by side.
+    if (WARPS_K > 1) {  // The warps pool their sums, and take turns over the fragments.
+      UNROLLED(f, OWNED) shared.partials[warp_k][warp_n][f][at.lane] = fragment(f);
+      meet(1, MULTIPLIERS);
+      if (warp_k >= OWNED) return;
+    }
+    if (SPLIT_K > 1) shared.delivered[warp_n].wait(0);
+
     bool odd = at.lane & 4;
-    u32 m = at.m0 + part * OWNED * 8 + at.lane % 4 * 2;
-    u32 n = at.n0 + warp_n(at) * 16 + at.lane / 8 * 2 + odd * 8;
+    u32 m = at.m0 + (at.rank * OWNED + warp_k) * 8 + at.lane % 4 * 2;
+    u32 n = at.n0 + warp_n * 16 + at.lane / 8 * 2 + odd * 8;
     u32* to = reinterpret_cast<u32*>(c + (Offset(m) * N + n));
-    UNROLLED(f, OWNED) {
-      bf16x2 near = pack(sums[f * 4], sums[f * 4 + 1]);
-      bf16x2 far = pack(sums[f * 4 + 2], sums[f * 4 + 3]);
+    #pragma unroll
+    for (int f = 0; f < OWNED; f += WARPS_K) {
+      float4 sum = WARPS_K > 1 ? shared.partials[0][warp_n][f + warp_k][at.lane] : fragment(f);
+      UNROLLED(i, WARPS_K * SPLIT_K - 1) {
+        float4 v = shared.partials[i + (WARPS_K > 1)][warp_n][f + warp_k][at.lane];
+        sum.x += v.x, sum.y += v.y, sum.z += v.z, sum.w += v.w;
+      }
+      // A lane holds columns g and g + 8 of two rows. One swap gives it two columns side by side.
+      bf16x2 near = pack(sum.x, sum.y), far = pack(sum.z, sum.w);
       bf16x2 swapped = __shfl_xor_sync(ALL_LANES, odd ? near : far, 4);
       bf16x2 left = odd ? swapped : near, right = odd ? far : swapped;
-      UNROLLED(i, 2) if (M % BLOCK_M == 0 || m + f * 8 + i < M)
-        to[(f * 8 + i) * (N / 2)] = i ? highs(left, right) : lows(left, right);
+      UNROLLED(i, 2) if (M % BM == 0 || m + f * 8 + i < M)
+        to[Offset(f * 8 + i) * (N / 2)] = i ? highs(left, right) : lows(left, right);
     }
   }
 };
 
-extern "C" __global__ __cluster_dims__(CLUSTER_K, 1, 1) __launch_bounds__(THREADS, 1)
+// Asked for all at once, B's later rounds would get ahead of its early ones and of A. Asked for as
+// they are used, they would leave memory idle. So they are asked for on a schedule.
+DEVICE void prefetch_operands(Place at, const u8* a, const u8* b, const u8* b_scales) {
+  constexpr u32 HEAD_START = 1700;  // cycles for A and the first round to get under way
+  u32 start = clock();
+  // Each block brings in its share of A.
+  constexpr Offset BYTES = Offset(M) * K * 2, BLOCKS_M = (M + BM - 1) / BM * SPLIT_K;
+  constexpr Offset SHARE = (BYTES / 256 - 1) / (BLOCKS_M * (N / BN)) * 256 + 256;
+  Offset share = min((blockIdx.y * BLOCKS_M + blockIdx.x) * SHARE, BYTES - SHARE);
+  if (SHARE <= 16384 && one_lane()) prefetch(a + share, SHARE);
+
+  b += Offset(at.n0 / 16) * K * 8 + at.rank * SLICE_K * 8;
+  b_scales += Offset(at.n0 / 32) * K + at.rank * SLICE_K;
+  #pragma unroll 1
+  for (u32 k = ROUND_K, due = HEAD_START; k < SLICE_K; k += ROUND_K, due += PACE) {
+    while (u32(clock()) - start < due) __nanosleep(20);
+    if (one_lane()) {
+      UNROLLED(i, WARPS_N) prefetch(b + Offset(i) * K * 8 + k * 8, ROUND_K * 8);
+      if (k % 256 == 0)
+        UNROLLED(i, (BN + 31) / 32) prefetch(b_scales + i * K + k, max(ROUND_K, 256));
+    }
+    __syncwarp();
+  }
+}
+
+extern "C" __global__ __cluster_dims__(SPLIT_K, 1, 1) __launch_bounds__(THREADS, 1)
 void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
   extern __shared__ __align__(1024) Shared memory[];
   Shared& shared = memory[0];
-  Place at = {threadIdx.x % 32, threadIdx.x / 32, blockIdx.x % CLUSTER_K,
-              M > BLOCK_M ? blockIdx.x / CLUSTER_K * BLOCK_M : 0, blockIdx.y * BLOCK_N};
-  auto quantises = [&] { return QUANTISERS == 0 || at.warp < QUANTISERS; };
-  auto multiplies = [&] { return at.warp >= QUANTISERS; };
+  u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);  // shows the compiler that it is uniform
+  Place at = {threadIdx.x % 32, warp, blockIdx.x % SPLIT_K,
+              M > BM ? blockIdx.x / SPLIT_K * BM : 0, blockIdx.y * BN};
+  auto expect_partials = [&] {
+    if (SPLIT_K > 1 && at.warp < WARPS_N && one_lane()) {
+      shared.delivered[at.warp].init(1);
+      shared.delivered[at.warp].expect(WARPS_K * sizeof(shared.partials[0][0]));
+      PTX("fence.mbarrier_init.release.cluster;" ::);
+    }
+  };
+  auto end_setup = [&] {
+    __syncwarp();
+    arrive_in_cluster();
+    if (QUANTISERS) meet(0, QUANTISERS + MULTIPLIERS);
+  };
 
-  // The first loads leave before anything else is set up.
-  Quantiser quantiser = {};
-  Multiplier multiplier = {};
-  quantiser.aim(at, a);
-  multiplier.aim(at, b, b_scales);
-  quantiser.fetch(quantises());
-  multiplier.fetch(0, multiplies());
-  if (ROUNDS > 1) {  // Together the blocks bring all of A into L2, ahead of most of B.
-    Offset piece = (threadIdx.x * gridDim.y + blockIdx.y) * Offset(gridDim.x) + blockIdx.x;
-    prefetch(a + piece * 64, piece < Offset(M) * K / 32);
-  }
-
-  at.warp = __shfl_sync(ALL_LANES, at.warp, 0);  // shows the compiler that it is uniform
-  if (at.warp < STAGES && one_lane()) {
-    shared.filled[at.warp].init(QUANTISERS ? QUANTISERS : MULTIPLIERS);
-    if (ROUNDS > STAGES) shared.drained[at.warp].init(MULTIPLIERS);
-  }
-  if (PARTS > 1 && at.warp < INBOXES && one_lane()) {
-    shared.delivered[at.warp].init(1);
-    shared.delivered[at.warp].expect(sizeof(shared.inbox[0]));
-  }
-  PTX("fence.mbarrier_init.release.cluster;" ::);
-  __syncwarp();
-  if (CLUSTER_K > 1) PTX("barrier.cluster.arrive.relaxed.aligned;" ::);
-  __syncthreads();
-
-  if (quantises()) quantiser.run(at, shared);
-  if (multiplies()) {
-    float sums[FRAGMENTS * 4] = {};
-    multiplier.run(at, shared, sums);
-    multiplier.finish(at, shared, sums, c);
+  if (QUANTISERS == 0) {
+    Quantiser quantiser(at, shared, a);
+    Multiplier multiplier(at, b, b_scales);
+    multiplier.fetch();
+    expect_partials();
+    end_setup();
+    quantiser.run(at, shared);
+    multiplier.wait_for_a();
+    multiplier.run(at, shared);
+    multiplier.finish(at, shared, c);
+  } else if (warp < QUANTISERS) {
+    Quantiser quantiser(at, shared, a);
+    static_assert(QUANTISERS == 0 || STAGES <= QUANTISERS, "each sets up one stage");
+    if (warp < STAGES && one_lane()) {
+      shared.filled[warp].init(QUANTISERS);
+      if (RING) shared.drained[warp].init(MULTIPLIERS);
+    }
+    end_setup();
+    quantiser.run(at, shared);
+    wait_for_cluster();
+  } else if (PACE == 0 || warp < QUANTISERS + MULTIPLIERS) {
+    at.warp -= QUANTISERS;
+    Multiplier multiplier(at, b, b_scales);
+    expect_partials();
+    end_setup();
+    multiplier.fetch();  // after A's first loads, since A has further to go
+    multiplier.run(at, shared);
+    multiplier.finish(at, shared, c);
+  } else {
+    arrive_in_cluster();
+    prefetch_operands(at, a, b, b_scales);
+    wait_for_cluster();
   }
 }
 """
@@ -484,29 +500,28 @@ void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
 
 def plan(m: int, n: int, k: int, tile: dict[str, int]) -> dict[str, int]:
     """Return the kernel's constants, or raise ValueError if the tile cannot serve this shape."""
-    block_m, block_n = tile["BLOCK_M"], tile["BLOCK_N"]
-    warps_k, cluster_k, quantisers = tile["WARPS_K"], tile["CLUSTER_K"], tile["QUANTISERS"]
-    round_k = 128 * warps_k
-    rounds = k // (cluster_k * round_k)
-    multipliers = block_n // 16 * warps_k
-    warps = quantisers + multipliers
-    loads, spare_loads = divmod(block_m * round_k // 256, quantisers or multipliers)
+    bm, bn, warps_k, split_k = tile["BM"], tile["BN"], tile["WARPS_K"], tile["SPLIT_K"]
+    round_k = min(128 * warps_k, 512)
+    rounds = k // (split_k * round_k)
+    quantisers = 8 if rounds > 1 else 0
+    multipliers = bn // 16 * warps_k
+    warps = quantisers + multipliers + bool(tile["PACE"])
+    loads = bm * round_k / 256 / (quantisers or multipliers)
 
-    parts = warps_k * cluster_k
-    owners = min(parts, block_m // 8)
-    inboxes = block_n // 16 * max(1, owners // cluster_k)
-    inbox_bytes = inboxes * max(1, parts - 1) * block_m // owners * 64
-    stage_bytes, barrier_bytes = block_m * round_k * 2, 512
-    room = (SHARED_LIMIT_BYTES - inbox_bytes - barrier_bytes) // stage_bytes
-    stages = min(rounds, room, warps, 8)
+    # With one multiplier along K, a block's own partial sums stay in registers.
+    partials = warps_k * split_k if warps_k > 1 else 1
+    stage_bytes = bm * round_k * 2
+    other_bytes = partials * bn * bm // split_k * 4 + BARRIER_BYTES
+    stages = min(rounds, 8, (SHARED_LIMIT_BYTES - other_bytes) // stage_bytes)
 
     needs = {
-        "BLOCK_N to divide n": n % block_n == 0,
-        "slices of K in whole rounds and 256s": k % (cluster_k * max(round_k, 256)) == 0,
+        "BN to divide n": n % bn == 0,
+        "slices of K in whole rounds and 256s": k % (split_k * max(round_k, 256)) == 0,
+        "one or two blocks, with 8 rows of A each": split_k in (1, 2) and bm >= 8 * split_k,
         "at most 24 warps": warps <= 24,
-        "2, 4 or 8 loads of A per warp and round": loads in (2, 4, 8) and not spare_loads,
-        "8 rows of A per block of the cluster": owners >= cluster_k,
-        "more shared memory": stages >= (min(rounds, 2) if quantisers else rounds),
+        "2, 4 or 8 loads of A per warp and round": loads in (2, 4, 8),
+        "a second round to prefetch": rounds > 1 or not tile["PACE"],
+        "more shared memory": stages >= min(rounds, 2),
     }
     for need, met in needs.items():
         if not met:
@@ -515,37 +530,35 @@ def plan(m: int, n: int, k: int, tile: dict[str, int]) -> dict[str, int]:
         "M": m,
         "N": n,
         "K": k,
+        "ROUND_K": round_k,
         "ROUNDS": rounds,
         "STAGES": stages,
-        "LOADS": loads,
-        "OWNERS": owners,
-        "INBOXES": inboxes,
+        "QUANTISERS": quantisers,
+        "LOADS": int(loads),
+        "PARTIALS": partials,
         "THREADS": 32 * warps,
-        "SHARED_BYTES": stages * stage_bytes + inbox_bytes + barrier_bytes,
+        "SHARED_BYTES": stages * stage_bytes + other_bytes,
     }
 
 
 def write_source(constants: dict[str, int]) -> str:
-    m, n, k, block_m = (constants[name] for name in ("M", "N", "K", "BLOCK_M"))
+    m, n, k, bm = (constants[name] for name in ("M", "N", "K", "BM"))
     # wgmma names each of its accumulators, so its text depends on the tile.
-    count = block_m // 2
-    slots = [f"%{i}" for i in range(count + 5)]
-    wgmma = (
-        f'PTX("wgmma.mma_async.sync.aligned.m64n{block_m}k16.f32.bf16.bf16'
-        f" {{{', '.join(slots[:count])}}}, {{{', '.join(slots[count:-1])}}}, {slots[-1]},"
-        ' 1, 1, 1, 0;" : '
-        + ", ".join(f'"+f"(sums[{i}])' for i in range(count))
-        + ' : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "l"(descriptor))'
+    *sums, a0, a1, a2, a3, descriptor = (f"%{i}" for i in range(bm // 2 + 5))
+    text = (
+        f"wgmma.mma_async.sync.aligned.m64n{bm}k16.f32.bf16.bf16"
+        f" {{{', '.join(sums)}}}, {{{a0}, {a1}, {a2}, {a3}}}, {descriptor}, 1, 1, 1, 0;"
     )
-    return "\n".join(
-        [
-            PRIMITIVES,
-            *(f"constexpr int {name} = {value};" for name, value in constants.items()),
-            f"using Offset = {'u32' if max(m * k, n * k, m * n) < 2**30 else 'u64'};",
-            f"#define WGMMA_ASYNC(sums, top, bottom, descriptor) {wgmma}",
-            KERNEL,
-        ]
-    )
+    outputs = ", ".join(f'"+f"(sums[{i}])' for i in range(len(sums)))
+    inputs = '"r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "l"(right)'
+    lines = [
+        PRIMITIVES,
+        f'#define WGMMA_ASYNC(sums, top, bottom, right) PTX("{text}" : {outputs} : {inputs})',
+        *(f"constexpr int {name} = {value};" for name, value in constants.items()),
+        f"using Offset = {'u32' if max(m * k, n * k, m * n) < 2**29 else 'u64'};",
+        KERNEL,
+    ]
+    return "\n".join(lines)
 
 
 def checked(results: tuple[Any, ...]) -> Any:
@@ -584,14 +597,14 @@ def compile_cubin(source: str) -> bytes:
 def build(m: int, n: int, k: int, **tile: int) -> Callable[..., None]:
     """Return a function that launches this shape's kernel on the default queue."""
     constants = plan(m, n, k, tile)
-    from cuda.bindings import driver
+    from cuda.bindings import driver  # comes with torch's CUDA builds, and only with those
 
     module = checked(driver.cuModuleLoadData(compile_cubin(write_source(constants))))
     kernel = checked(driver.cuModuleGetFunction(module, b"gemm"))
     shared_bytes = constants["SHARED_BYTES"]
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(driver.cuFuncSetAttribute(kernel, limit, shared_bytes))
-    grid = (tile["CLUSTER_K"] * -(-m // tile["BLOCK_M"]), n // tile["BLOCK_N"], 1)
+    grid = (tile["SPLIT_K"] * math.ceil(m / tile["BM"]), n // tile["BN"], 1)
     block = (constants["THREADS"], 1, 1)
 
     def launch(*tensors: torch.Tensor) -> None:
@@ -607,6 +620,11 @@ def custom_kernel(data: input_t) -> output_t:
     if min(m, n, k) == 0 or n % 64 or k % 256:
         raise ValueError(
             f"m must be positive, n a multiple of 64 and k a multiple of 256; got {m}x{n}x{k}"
+        )
+    if a.dtype != torch.bfloat16 or b_shuffled.shape[1] != k // 2:
+        raise ValueError(
+            f"A must be bf16, and B must have k / 2 = {k // 2} bytes a row; "
+            f"got {a.dtype} and {b_shuffled.shape[1]}"
         )
     launch = build(m, n, k, **TILES.get((m, n, k), DEFAULT_TILE))
     c = torch.empty((m, n), dtype=torch.bfloat16, device=a.device)
