@@ -88,6 +88,7 @@ CONVERT_OPERANDS = tl.constexpr("=&v," * 4 + "v," * 17 + "0,1,2,3")
 
 @triton.jit
 def _split4(x):
+    """The four tensors along a last axis of length 4."""
     even, odd = x.reshape(x.shape[0], x.shape[1], 2, 2).split()
     x0, x2 = even.split()
     x1, x3 = odd.split()
@@ -96,6 +97,7 @@ def _split4(x):
 
 @triton.jit
 def _join4(x0, x1, x2, x3):
+    """The inverse of `_split4`, with the new axis as (2, 2)."""
     return tl.join(tl.join(x0, x2), tl.join(x1, x3))
 
 
@@ -169,6 +171,7 @@ def _load_b_scales(b_scales, K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl
     """Scale bytes (n, group). A lane's four bytes serve four matrix instructions."""
     bands = tl.arange(0, BLOCK_N // 32)[:, None, None]
     runs = tl.arange(0, BLOCK_K // 256)[:, None]
+    # Loads wider than four bytes would give a lane another lane's scales.
     offsets = tl.max_contiguous(bands * K + runs * 256 + tl.arange(0, 256), (1, 1, 4))
     scales = tl.load(b_scales + offsets)
     # (n / 32, group / 8, group % 4, n % 16, group half, n half)
