@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from harness.commands.context import Context
+from harness.commands.records import known_checks, known_timings
 from harness.commands.versions import Version, list_versions
 from harness.commands.winner import verdict_for
 from harness.core.findings import Verdict
@@ -14,9 +15,8 @@ from harness.core.problem import Problem, Spec
 from harness.core.results import Check, Counts, Environment, Method, Timing, Where
 from harness.core.standings import Standings, rank
 from harness.core.uploads import Upload
-from harness.ledger.checks import latest_checks
-from harness.ledger.timings import find_timings
 from harness.ledger.uploads import find_uploads
+from harness.popcorn.account import server_url
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,18 @@ class Overview:
     counted: Sequence[Counted]
     # Oldest first, with those of files that have since been edited or removed.
     timings: Sequence[Timing]
+    # To any server. Everything else above leaves out what other servers said.
     uploads: Sequence[Upload]
+    server: str
 
 
 def gather_overview(context: Context) -> Overview:
     ledger, problem = context.ledger, context.problem
     versions = list_versions(context)
     hashes = {version.variant.name: version.variant.digest for version in versions}
-    by_source = latest_checks(ledger, problem.digest)
+    by_source = known_checks(context)
     checks = {name: by_source.get(digest, []) for name, digest in hashes.items()}
-    timings = find_timings(ledger, problem.digest)
+    timings = known_timings(context)
 
     def standings_of(gpu: str, times: Sequence[Timing]) -> Standings | None:
         passed = (name for name in hashes if verdict_for(checks[name], gpu) is Verdict.PASS)
@@ -81,6 +83,7 @@ def gather_overview(context: Context) -> Overview:
         ),
         timings=timings,
         uploads=find_uploads(ledger, problem.board),
+        server=server_url(),
     )
 
 

@@ -12,7 +12,6 @@ from harness.core.variant import split_name
 from harness.report import charts
 from harness.report.assessment import METHOD_NAMES
 from harness.report.terminal import duration, plain, quantity
-from harness.report.uploads import score_of
 
 # Rows of a table that are shown before it has to be opened.
 OPEN_ROWS = 12
@@ -35,7 +34,6 @@ def render_page(overview: Overview) -> str:
         "label": label,
         "place": _place,
         "method": METHOD_NAMES.get,
-        "score": score_of,
         "version": lambda name: split_name(name)[1],
     }
     templates.globals |= {
