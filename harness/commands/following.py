@@ -5,11 +5,12 @@ import itertools
 import math
 import os
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from harness.commands.board_results import record_result
 from harness.commands.context import Context
@@ -32,7 +33,9 @@ ABANDONED_AFTER_S = 3 * 3600
 RESUME = "`harness status` resumes it without sending it again."
 
 
-def upload_lock(context: Context, source_hash: str, wait: bool = True) -> AcquireReturnProxy:
+def upload_lock(
+    context: Context, source_hash: str, wait: bool = True
+) -> AbstractContextManager[object]:
     """Held by the one harness that is sending or following these bytes. May raise Timeout."""
     folder = context.workspace.state / "locks"
     folder.mkdir(exist_ok=True)

@@ -164,6 +164,7 @@ def test_wait_waits_as_long_as_the_server_said(desk, monkeypatch):
 
 def test_the_cli_sends_the_checked_bytes_and_its_profiles_are_kept(desk):
     variant = desk.add("fine_v1")
+    variant = replace(variant, source=b"\xef\xbb\xbf" + variant.source.replace(b"\n", b"\r\n"))
     variant.path.write_text("edited = 'since the check'")
     upload = send(desk, variant, Mode.PROFILE, via=Via.CLI).upload
     assert desk.site.submissions[0].source == variant.source

@@ -33,7 +33,7 @@ def test_a_harness_killed_before_it_hears_back_is_resumed_and_nothing_is_sent_tw
     assert desk.server.uploads == [("fine_v1.py", "leaderboard")]
 
 
-@pytest.mark.parametrize("via", ["http", "cli"])
+@pytest.mark.parametrize("via", ["http", pytest.param("cli", marks=pytest.mark.slow)])
 def test_ctrl_c_says_how_to_resume(desk, via):
     desk.add("wrong_v1", "wrong")
     desk.site.running.clear()

@@ -52,6 +52,7 @@ def test_submit_goes_from_no_times_to_a_ranked_entry(desk, via):
         assert secret not in run.stdout + run.stderr and secret.encode() not in kept
 
 
+@pytest.mark.slow
 def test_a_file_is_really_checked_and_sent_byte_for_byte(desk):
     source = f"\ufeff#!POPCORN gpu MI355X\n{PLAIN_VARIANT}".replace("\n", "\r\n").encode()
     path = desk.harness.folder / "my café kernel.py"
@@ -121,6 +122,7 @@ def test_a_failed_test_fails_although_the_cli_exits_with_0(desk):
     assert "    ERROR at (0, 0): 0.0 -41.25\n" in run.stdout
 
 
+@pytest.mark.slow
 def test_a_runner_fault_is_not_the_files_fault(desk):
     desk.add("fine_v1", "no-artifact")
     run = desk.harness("submit", "fine")

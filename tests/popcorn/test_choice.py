@@ -1,0 +1,40 @@
+"""Where `submit` checks and times on a machine with a GPU."""
+
+from dataclasses import replace
+
+import pytest
+
+from harness.commands.delivery import Manner
+from harness.commands.submit import Request, submit
+from harness.core.errors import Exit
+from harness.core.results import Environment, Where
+from harness.core.uploads import Mode
+from harness.popcorn import preflight
+from tests.test_bench import ExactGpu
+from tests.workspaces import PLAIN_VARIANT
+
+
+class Machine(ExactGpu):
+    def __init__(self, name):
+        self.name = name
+
+    def gpu(self):
+        return Environment(Where.GPU, self.name, "exact")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "uploads"),
+    [
+        ("MI355X", ["here_v1.py leaderboard"]),
+        ("H100", ["board_v1.py benchmark", "here_v1.py benchmark", "board_v1.py leaderboard"]),
+    ],
+)
+def test_only_the_boards_own_gpu_decides_the_winner(desk, monkeypatch, gpu, uploads):
+    monkeypatch.setattr(preflight, "guard_findings", lambda _: [])
+    desk.harness.add("here_v1", f"# 100 ns \n# loopback: scale 2\n{PLAIN_VARIANT}")
+    desk.harness.add("board_v1", f"# 200 ns \n# loopback: scale 1\n{PLAIN_VARIANT}")
+    request = Request(None, Mode.LEADERBOARD, Manner(), dry_run=False)
+    with desk.context() as context:
+        submitted = submit(replace(context, executor=Machine(gpu)), request)
+    assert submitted.status is Exit.OK
+    assert [" ".join(upload) for upload in desk.server.uploads] == uploads
