@@ -40,20 +40,24 @@ __device__ unsigned scale_byte(unsigned largest) {
 }
 
 // Where the GEMM looks for a scale. The table goes in tiles of 32 rows by 8 blocks.
-__device__ int shuffled(int row, int block, int blocks) {
-    int tile = row / 32 * (blocks / 8) + block / 8;
+__device__ int shuffled(int row, int block, int padded_blocks) {
+    int tile = row / 32 * (padded_blocks / 8) + block / 8;
     return tile * 256 + block % 4 * 64 + row % 16 * 4 + block / 4 % 2 * 2 + row / 16 % 2;
 }
 
-// The scales of rows from `rows` on stay unwritten: they touch only outputs that are cut off.
+// The GEMM takes eight blocks at a step, so past a row's end it multiplies whatever comes next.
+// Those blocks count as zeros here, and their scale of 2^-127 cancels that. The scales of padding
+// rows stay unwritten: they touch only outputs that are cut off.
 __global__ __launch_bounds__(THREADS) void quantise(
     const uint4* __restrict__ a, unsigned* __restrict__ codes, unsigned char* __restrict__ scales,
-    int rows, int blocks) {
+    int rows, int blocks, int padded_blocks) {
     int thread = blockIdx.x * THREADS + threadIdx.x;
-    int row = thread / LANES / blocks, block = thread / LANES % blocks;
+    int row = thread / LANES / padded_blocks, block = thread / LANES % padded_blocks;
     if (row >= rows) return;
 
-    uint4 loaded = a[thread];
+    int at = (row * blocks + block) * LANES + thread % LANES;
+    uint4 loaded = make_uint4(0, 0, 0, 0);
+    if (block < blocks) loaded = a[at];
     unsigned pairs[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 
     // Magnitudes of floats are ordered as their bits are.
@@ -72,25 +76,34 @@ __global__ __launch_bounds__(THREADS) void quantise(
     packed = __builtin_amdgcn_cvt_scalef32_pk_fp4_bf16(packed, pair(2), scale, 2);
     packed = __builtin_amdgcn_cvt_scalef32_pk_fp4_bf16(packed, pair(3), scale, 3);
 
-    codes[thread] = packed;
-    if (thread % LANES == 0) scales[shuffled(row, block, blocks)] = byte;
+    if (block < blocks) codes[at] = packed;
+    if (thread % LANES == 0) scales[shuffled(row, block, padded_blocks)] = byte;
+}
+
+// B's scales come padded with undefined bytes, and a NaN among them would spoil a whole column.
+__global__ void clear_padding(unsigned char* scales, int blocks, int padded_blocks) {
+    scales[shuffled(blockIdx.x, blocks + threadIdx.x, padded_blocks)] = 0;
 }
 
 at::Tensor quantised_product(at::Tensor a, at::Tensor b, at::Tensor b_scales, std::string gemm) {
     int64_t m = a.size(0), k = a.size(1), n = b.size(0);
-    // The GEMM steps through K by 256, and would multiply in whatever follows a shorter row.
-    TORCH_CHECK(k % 256 == 0, "K must be a multiple of 256, but is ", k);
     a = a.contiguous();
 
-    int64_t padded_m = (m + 31) / 32 * 32;
+    int64_t padded_m = (m + 31) / 32 * 32, blocks = k / BLOCK, padded_blocks = (blocks + 7) / 8 * 8;
     at::Tensor codes = at::empty({m, k / 2}, b.options());
-    at::Tensor scales = at::empty({padded_m, k / BLOCK}, b_scales.options());
+    at::Tensor scales = at::empty({padded_m, padded_blocks}, b_scales.options());
     at::Tensor out = at::empty({padded_m, n}, a.options());
 
-    int64_t threads = m * k / BLOCK * LANES;
+    int64_t threads = m * padded_blocks * LANES;
     quantise<<<(threads + THREADS - 1) / THREADS, THREADS>>>(
         static_cast<const uint4*>(a.data_ptr()), static_cast<unsigned*>(codes.data_ptr()),
-        static_cast<unsigned char*>(scales.data_ptr()), m, k / BLOCK);
+        static_cast<unsigned char*>(scales.data_ptr()), m, blocks, padded_blocks);
+
+    if (blocks < padded_blocks) {
+        b_scales = b_scales.clone();
+        clear_padding<<<n, padded_blocks - blocks>>>(
+            static_cast<unsigned char*>(b_scales.data_ptr()), blocks, padded_blocks);
+    }
 
     static auto multiply =
         c10::Dispatcher::singleton().findSchemaOrThrow("aiter::gemm_a4w4_asm", "");

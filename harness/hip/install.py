@@ -5,6 +5,7 @@ Nothing is imported, searched for or built until a file reaches for one of them.
 
 import ctypes
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -148,5 +149,6 @@ def _refuse_compile_kernel(*args: Any, **kwargs: Any) -> None:
 
 
 def _refuse_rocm_programs(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _PROCESS_EVENTS and (program := _ROCM_PROGRAM.search(str(arguments[:2]))):
-        raise Unsupported(f"the file runs {program[0]}, a part of ROCm that the emulator lacks")
+    program = event in _PROCESS_EVENTS and _ROCM_PROGRAM.search(str(arguments[:2]))
+    if program and not shutil.which(program[0]):
+        raise Unsupported(f"the file runs {program[0]}, a part of ROCm that is not installed here")

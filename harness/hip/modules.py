@@ -40,27 +40,20 @@ def read_image(address: int) -> bytes | None:
 
 
 def load_module(path: Path, source: Source | None, toolchain: Toolchain) -> CodeObject:
-    """With its source, each instruction is placed at the user's line, even if a header made it."""
+    """With its source, kernels get their names and lines as the user wrote them."""
     module = load_code_object(path)
     if source is None or not module.kernels:
         return module
-    first = next(iter(module.kernels.values()))
-    assert first.image
-    addresses = "".join(f"{line.address - first.image.address:#x}\n" for line in first.lines)
-    command = toolchain.tool("llvm-symbolizer"), "--output-style=JSON", "-f=none", f"--obj={path}"
-    answers = subprocess.check_output(command, input=addresses, text=True).splitlines()
-
-    def placed() -> Iterator[Line]:
-        place = source.place(source.name, 0)
-        for line, answer in zip(first.lines, answers, strict=True):
-            inlined = json.loads(answer)["Symbol"]  # Innermost first.
-            own = (at["Line"] for at in inlined if at["Line"] and source.holds(at["FileName"]))
-            if number := next(own, 0):
-                place = source.place(source.name, number)
-            yield line._replace(file=place[0], number=place[1])
-
-    lines = tuple(placed())
-    kernels = {name: replace(kernel, lines=lines) for name, kernel in module.kernels.items()}
+    # The kernels of one code object share its lines.
+    lines = tuple(_placed(next(iter(module.kernels.values())), path, source, toolchain))
+    command = toolchain.tool("llvm-cxxfilt"), "--no-params", *module.kernels
+    names = subprocess.check_output(command, text=True).splitlines()
+    kernels = {
+        symbol: replace(
+            kernel, name=name, lines=lines, labels={**kernel.labels, name: kernel.labels[symbol]}
+        )
+        for (symbol, kernel), name in zip(module.kernels.items(), names, strict=True)
+    }
     return replace(module, kernels=kernels)
 
 
@@ -93,3 +86,18 @@ def pointers(kernel: Kernel, packed: bytes) -> Iterator[tuple[str, int]]:
 
 def word_at(address: int) -> int:
     return ctypes.c_uint64.from_address(address).value
+
+
+def _placed(kernel: Kernel, path: Path, source: Source, toolchain: Toolchain) -> Iterator[Line]:
+    """An instruction that was inlined from a header is placed at the line that called for it."""
+    assert kernel.image
+    addresses = "".join(f"{line.address - kernel.image.address:#x}\n" for line in kernel.lines)
+    command = toolchain.tool("llvm-symbolizer"), "--output-style=JSON", "-f=none", f"--obj={path}"
+    answers = subprocess.check_output(command, input=addresses, text=True).splitlines()
+    file, number = source.name, 0
+    for line, answer in zip(kernel.lines, answers, strict=True):
+        inlined = json.loads(answer)["Symbol"]  # Innermost first.
+        own = (at["Line"] for at in inlined if at["Line"] and source.holds(at["FileName"]))
+        if innermost := next(own, 0):
+            file, number = source.place(source.name, innermost)
+        yield line._replace(file=file, number=number)

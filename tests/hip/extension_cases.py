@@ -125,7 +125,7 @@ def test_a_fault_comes_back_through_a_catch_all_and_names_the_line_here(machine,
 
 
 def test_a_block_that_is_too_large_is_refused(extension):
-    with pytest.raises(KernelFault, match="allows 1024 threads"):
+    with pytest.raises(KernelFault, match="kernel shift<c10::BFloat16> allows 1024 threads"):
         extension.shifted(torch.ones(4, dtype=torch.bfloat16, device="cuda"), 0, 1025)
 
 

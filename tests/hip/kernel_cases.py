@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -141,6 +142,7 @@ def test_hiprtc_answers_a_compile_error_with_its_status(hip):
     assert (status, module.value) == (6, None)
 
 
+@pytest.mark.skipif(Path("/opt/rocm").exists(), reason="ROCm is installed")
 def test_the_rest_of_rocm_is_a_gap_by_name(machine):
     with pytest.raises(Unsupported, match="runs hipcc"):
         subprocess.run(["hipcc", "--version"])

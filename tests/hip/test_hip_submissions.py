@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.workspaces import ROOT
+from tests.workspaces import ROOT, Harness, make_workspace
 
 HERE = Path(__file__).parent
 HIP_QUANT = (ROOT / "submissions" / "hip_quant_v1.py").read_text()
@@ -44,10 +44,12 @@ def test_without_clang_the_verdict_is_unchecked_with_the_install_command(harness
 
 
 @pytest.mark.slow
-def test_hip_quant_passes_in_two_launches_without_a_warning(toolchain, harness):
+def test_hip_quant_passes_in_two_launches_without_a_warning(toolchain, tmp_path):
+    ragged = {"m": 33, "n": 64, "k": 320, "seed": 1}
+    harness = Harness(make_workspace(tmp_path / "workspace", tests=[ragged]))
     result = check(harness, HIP_QUANT)
     assert (result["verdict"], result["findings"]) == ("pass", [])
-    assert {case["counts"]["launches"] for case in result["cases"]} == {2}
+    assert {case["counts"]["launches"] for case in result["cases"][1:]} == {2}
     assert "v_cvt_scalef32_pk_fp4_bf16" in harness("inspect", "hip_v1", "--json").stdout
 
 
@@ -55,8 +57,8 @@ def test_hip_quant_passes_in_two_launches_without_a_warning(toolchain, harness):
 @pytest.mark.parametrize(
     ("old", "new", "verdict", "kind"),
     [
-        ("codes[thread] = packed;", "codes[thread] = pecked;", "fail", "exception"),
-        ("codes[thread] = packed;", "codes[thread + 1] = packed;", "fail", "out-of-bounds-write"),
+        ("codes[at] = packed;", "codes[at] = pecked;", "fail", "exception"),
+        ("codes[at] = packed;", "codes[at + 1] = packed;", "fail", "out-of-bounds-write"),
         ("<hip/hip_runtime.h>", "<hipcub/hipcub.hpp>", "unchecked", "unsupported"),
     ],
 )
