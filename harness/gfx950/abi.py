@@ -9,7 +9,7 @@ import numpy as np
 from harness.core.errors import Unsupported
 from harness.gfx950.arrays import U8, U32, WAVE_SIZE, Array, uniform
 from harness.gfx950.kernel import Kernel
-from harness.gfx950.memory import Region
+from harness.gfx950.memory import RUNTIME_SERVICES, Region
 from harness.gfx950.syntax import EXEC, PRIVATE_APERTURE, SHARED_APERTURE, VGPR
 from harness.gfx950.waves import KEEP_OTHER_DENORMALS, ROUNDING, Waves
 
@@ -17,6 +17,10 @@ Extent = tuple[int, int, int]
 
 _SLACK = 256  # Compilers widen scalar loads past the last argument.
 _DYNAMIC_STACK = 1024  # HIP's default, in bytes for each lane.
+_SERVICES = [
+    f"hidden_{name}"
+    for name in ("hostcall_buffer", "printf_buffer", "heap_v1", "multigrid_sync_arg", "queue_ptr")
+]
 _PACKET = struct.Struct("<HH3H2x3III8xQ16x")  # hsa_kernel_dispatch_packet_t
 
 
@@ -54,6 +58,7 @@ def argument_segment(dispatch: Dispatch, arguments: bytes) -> Region:
         "hidden_dynamic_lds_size": dispatch.dynamic_lds,
         "hidden_shared_base": SHARED_APERTURE >> 32,
         "hidden_private_base": PRIVATE_APERTURE >> 32,
+        **dict.fromkeys(_SERVICES, RUNTIME_SERVICES),
     }
     for axis, groups, threads in zip("xyz", grid, block, strict=True):
         hidden |= {f"hidden_block_count_{axis}": groups, f"hidden_group_size_{axis}": threads}
@@ -114,7 +119,7 @@ def _user_registers(dispatch: Dispatch, segment: Region) -> list[int]:
     field = dispatch.kernel.descriptor.get
     values = {
         "dispatch_ptr": struct.pack("<Q", segment.end - _PACKET.size),
-        "queue_ptr": bytes(8),
+        "queue_ptr": struct.pack("<Q", RUNTIME_SERVICES),
         "kernarg_segment_ptr": struct.pack("<Q", segment.address),
         "dispatch_id": bytes(8),
         "private_segment_size": struct.pack("<I", dispatch.scratch_bytes),

@@ -11,10 +11,13 @@ import numpy as np
 from harness.core.errors import Unsupported
 from harness.gfx950 import abi, lds
 from harness.gfx950.abi import Dispatch, Extent
+from harness.gfx950.isa.decode import decode
 from harness.gfx950.kernel import Kernel
-from harness.gfx950.launch import KernelFault, Launch
+from harness.gfx950.launch import HazardKind, KernelFault, Launch
 from harness.gfx950.memory import Memory, Region
+from harness.gfx950.races import Races
 from harness.gfx950.scheduler import Scheduler
+from harness.gfx950.spacing import too_close
 from harness.gfx950.trace import Trace
 from harness.gfx950.waves import Waves
 
@@ -61,6 +64,7 @@ class Machine:
             with np.errstate(all="ignore"):
                 for _ in _run(dispatch, segment, global_memory, trace):
                     self.batches_done += 1
+            _check_spacing(trace)
         except KernelFault as fault:
             line = trace.line
             place = f" ({line.file}:{line.number})" if line.number else ""
@@ -118,6 +122,8 @@ def _run(dispatch: Dispatch, segment: Region, memory: Memory, trace: Trace) -> I
         shared = lds.Lds(len(groups), dispatch.lds_bytes, trace.report)
         shape = len(groups), dispatch.waves_per_group
         waves = Waves(*shape, dispatch.scratch_bytes, memory, shared, trace)
+        if groups[0] == 0 and dispatch.waves_per_group > 1:
+            waves.races = Races(dispatch.lds_bytes, trace.report)
         abi.initialise(waves, dispatch, segment, groups)
         if not (batch := Scheduler(waves)).run():
             polling.append(batch)
@@ -126,6 +132,17 @@ def _run(dispatch: Dispatch, segment: Region, memory: Memory, trace: Trace) -> I
             polling = [batch for batch in polling if not batch.run()]
     while polling:
         polling = [batch for batch in polling if not batch.run()]
+
+
+def _check_spacing(trace: Trace) -> None:
+    lines = trace.kernel.lines
+    ran = zip(lines, trace.executed, strict=True)
+    for writer, user, states in too_close(
+        decode(line.text).timing if n else None for line, n in ran
+    ):
+        trace.index = user
+        message = f"must come {states} wait states after `{lines[writer].text}`: add an s_nop"
+        trace.report(HazardKind.MISSING_WAIT, message)
 
 
 def _batches(dispatch: Dispatch) -> Iterable[range]:

@@ -7,10 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.core.errors import Unsupported
 from harness.gfx950.arrays import POISON, U8, Array, Update, gather, scatter, update_in_turn
 from harness.gfx950.launch import HazardKind, MemoryFault
 
+Anchor = Array | None
 Report = Callable[[HazardKind, str], None]
+
+# Where kernels are told that the runtime's own services are. No host address is this high.
+RUNTIME_SERVICES = 0x3_0000 << 32
 
 # ctypes keeps a class for every array length it has seen, so all views share one long type.
 _BYTES = ctypes.c_uint8 * (1 << 47)
@@ -33,6 +38,11 @@ class Region:
     def end(self) -> int:
         return self.address + self.size
 
+    def holds(self, addresses: Anchor) -> bool:
+        return addresses is not None and bool(
+            ((addresses >= self.address) & (addresses < self.end)).all()
+        )
+
     def view(self) -> Array:
         return np.frombuffer(memoryview(_BYTES.from_address(self.address)), U8, self.size)
 
@@ -41,8 +51,8 @@ class Memory:
     """One launch's view of memory.
 
     In each access `address` is int64 and `lanes` is the mask of those that take part, or None for
-    all. `anchor` is the pointer from which the addresses were derived, where the instruction shows
-    it: an overrun is then found even if it lands in another region.
+    all. `anchor` holds the pointers from which the addresses came, where the instruction shows
+    them: an overrun is then found even if it lands in another region.
     """
 
     def __init__(self, regions: Iterable[Region], report: Report) -> None:
@@ -58,7 +68,7 @@ class Memory:
         self.read: set[int] = set()
         self.written: set[int] = set()
 
-    def load(self, address: Array, size: int, lanes: Array | None, anchor: int = 0) -> Array:
+    def load(self, address: Array, size: int, lanes: Array | None, anchor: Anchor = None) -> Array:
         """Items of `size` bytes. Those of lanes that take no part are arbitrary."""
         if (filled := _fill_idle(address, lanes)) is None:
             return np.zeros((1, 1, 1), f"V{size}")
@@ -83,7 +93,9 @@ class Memory:
             self._report(HazardKind.OUT_OF_BOUNDS_READ, f"reads {where}")
         return items
 
-    def store(self, address: Array, items: Array, lanes: Array | None, anchor: int = 0) -> None:
+    def store(
+        self, address: Array, items: Array, lanes: Array | None, anchor: Anchor = None
+    ) -> None:
         filled = _fill_idle(address, lanes)
         if filled is None:
             return
@@ -92,7 +104,7 @@ class Memory:
             scatter(self._views[slot], filled - self._starts[slot], items, mask)
 
     def update(
-        self, address: Array, update: Update, operands: Sequence[Array], anchor: int = 0
+        self, address: Array, update: Update, operands: Sequence[Array], anchor: Anchor = None
     ) -> Array:
         """An atomic operation. All arrays are 1-D, with one entry for each lane that takes part."""
         old = np.empty_like(operands[0])
@@ -108,19 +120,16 @@ class Memory:
         slot = bisect_right(self._starts, int(address.min())) - 1
         return slot if slot >= 0 and int(address.max()) <= self._regions[slot].end - size else None
 
-    def _by_region(self, address: Array, size: int, anchor: int) -> Iterator[tuple[int, Array]]:
+    def _by_region(self, address: Array, size: int, anchor: Anchor) -> Iterator[tuple[int, Array]]:
         first = max(bisect_right(self._starts, int(address.min())) - 1, 0)
         slots: Sequence[int] = range(first, bisect_right(self._starts, int(address.max())))
-        for slot in [slot for slot in slots if self._holds(slot, anchor)] or slots:
+        for slot in [slot for slot in slots if self._regions[slot].holds(anchor)] or slots:
             region = self._regions[slot]
             if region.size >= size:
                 yield slot, (address >= region.address) & (address <= region.end - size)
 
-    def _holds(self, slot: int, address: int) -> bool:
-        return self._starts[slot] <= address < self._regions[slot].end
-
     def _writable(
-        self, address: Array, size: int, anchor: int
+        self, address: Array, size: int, anchor: Anchor
     ) -> Sequence[tuple[int, Array | None]]:
         parts: Sequence[tuple[int, Array | None]]
         if (slot := self._sole_region(address, size)) is not None:
@@ -139,11 +148,13 @@ class Memory:
         self.written.update(self._starts[slot] for slot, _ in parts)
         return parts
 
-    def _describe(self, address: int, size: int, anchor: int) -> str:
+    def _describe(self, address: int, size: int, anchor: Anchor) -> str:
         def distance(region: Region) -> tuple[bool, int]:
             gap = max(region.address - address, address - region.end)
-            return not region.address <= anchor < region.end, gap
+            return not region.holds(anchor), gap
 
+        if address >> 32 == RUNTIME_SERVICES >> 32:
+            raise Unsupported("the emulator lacks printf, assert, malloc and grid sync in kernels")
         nearest = min(self._regions, key=distance)
         offset = address - nearest.address
         if abs(offset) >= nearest.size + 2**32:

@@ -35,6 +35,7 @@ class Cohort:
 class Scheduler:
     def __init__(self, waves: Waves) -> None:
         self._trace = waves.trace
+        self._races = waves.races
         self._kernel = waves.trace.kernel
         self._ready = [Cohort(waves, self._kernel.entry)]
         self._at_barrier: list[Cohort] = []
@@ -66,6 +67,8 @@ class Scheduler:
         for cohort in self._spinning:
             held = held | cohort.groups
         waiting, self._at_barrier = self._at_barrier, []
+        if self._races and not held.flat[0]:
+            self._races.barrier()
         for cohort in waiting:
             self._at_barrier += _where(cohort, held)
             self._ready += _where(cohort, ~held)
@@ -110,6 +113,8 @@ class Scheduler:
                 if others:
                     self._at_barrier.append(Cohort(waves, index, cohort.mask, pending))
                     return
+                if self._races:
+                    self._races.barrier()
             else:
                 here = Cohort(waves, index, cohort.mask, pending)
                 paths = self._follow(step, here, may_part=not shared)

@@ -1,6 +1,7 @@
 """One line of LLVM's gfx950 assembly, split into opcode, operands and modifiers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -85,6 +86,11 @@ class Instruction:
 
     def refuse(self, what: str) -> NoReturn:
         raise Unsupported(f"the emulator lacks the gfx950 {what}, in `{self.text}`")
+
+
+def register_set(operands: Iterable[Operand]) -> int:
+    """Their registers, as a bit mask."""
+    return sum({1 << register for operand in operands for register in operand.registers})
 
 
 def _modifier_value(text: str) -> Any:

@@ -20,6 +20,7 @@ from harness.gfx950.arrays import (
 )
 from harness.gfx950.lds import Lds
 from harness.gfx950.memory import Memory
+from harness.gfx950.races import Races
 from harness.gfx950.syntax import EXEC, REGISTERS, SCC
 from harness.gfx950.trace import Trace
 
@@ -44,6 +45,8 @@ class Waves:
         self.shape = (groups, count, WAVE_SIZE)
         self.registers = [_LEFTOVER] * REGISTERS
         self.registers[EXEC : SCC + 1] = _ONES, _ONES, ZERO
+        self.ids = np.arange(count, dtype=np.int8)  # Each wave's place in its workgroup.
+        self.races: Races | None = None
         self.mode = 0
         self.indexed: tuple[int, ...] = ()  # The operands to which register indexing applies.
         self.memory, self.lds, self.trace = memory, lds, trace
@@ -70,7 +73,7 @@ class Waves:
         part = copy.copy(self)
         part.shape = (self.shape[0], int(chosen.sum()), WAVE_SIZE)
         part.registers = [r if r.shape[1] == 1 else r[:, chosen] for r in self.registers]
-        part.scratch_base = self.scratch_base[:, chosen]
+        part.ids, part.scratch_base = self.ids[chosen], self.scratch_base[:, chosen]
         part.operand_cache, part._unpacked = {}, {}
         return part
 

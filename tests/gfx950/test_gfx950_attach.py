@@ -107,7 +107,20 @@ def test_the_device_is_one_mi355x():
         torch.empty(1, device="cuda:1")
 
 
-@pytest.mark.parametrize("call", [lambda: torch.cuda.CUDAGraph(), lambda: torch.compile(abs)])
+@triton.jit
+def chatter(x):
+    tl.device_print("x", tl.load(x))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.cuda.CUDAGraph(),
+        lambda: torch.compile(abs),
+        lambda: chatter[(1,)](ones()),
+        lambda: ones().to(torch.float8_e5m2).cumsum(0),
+    ],
+)
 def test_what_needs_a_real_gpu_is_unsupported(call):
     with pytest.raises(Unsupported):
         call()
@@ -175,6 +188,16 @@ def test_pointers_loaded_from_memory_reach_any_live_tensor():
     x = ones(1)
     poke[(1,)](torch.tensor([x.data_ptr()], device="cuda"))
     assert x.item() == 7
+
+
+def test_workgroups_may_take_different_tensors_through_one_instruction(machine):
+    @triton.jit
+    def clear_either(first, second):
+        tl.store((first if tl.program_id(0) == 0 else second) + tl.arange(0, 256), 0)
+
+    first, second = ones(), ones()
+    clear_either[(2,)](first, second)
+    assert not (first.any() or second.any() or machine.launches[0].hazards)
 
 
 def test_an_overrun_names_the_tensor_and_the_source_line(machine):

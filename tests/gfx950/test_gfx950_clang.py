@@ -44,7 +44,7 @@ __attribute__((visibility("protected"))) int visitors;
     int x = __builtin_amdgcn_workitem_id_x(), y = __builtin_amdgcn_workitem_id_y();
     int z = __builtin_amdgcn_workitem_id_z(), group = __builtin_amdgcn_workgroup_id_y();
     int width = __builtin_amdgcn_workgroup_size_x();
-    int depth = ((const short __attribute__((address_space(4))) *)__builtin_amdgcn_dispatch_ptr())[4];
+    int depth = ((const short *)__builtin_amdgcn_dispatch_ptr())[4];
     out[((group * depth + z) * 3 + y) * width + x] = primes[x] + __builtin_amdgcn_grid_size_y();
     __atomic_fetch_add(&visitors, 1, __ATOMIC_RELAXED);
 }}
@@ -122,7 +122,7 @@ def block(rng, depth):
             choices += [
                 f"if ({value} & 1) {one} else {other}",
                 f"for (int i = {value} & 3; i >= 0; i--) {{ {one} if ({target} & 4) break; }}",
-                f"switch ({value} & 3) {{ case 0: {one} case 1: {other} break; case 2: {target}++; }}",
+                f"switch ({value} & 3) {{ case 0: {one} case 1: {other} break; case 2: v0++; }}",
             ]
         return rng.choice(choices)
 

@@ -149,6 +149,43 @@ def test_using_a_load_before_its_wait_is_a_hazard(execute, body, line):
     assert execute(body, np.zeros(1, "u4")).hazards == expected
 
 
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("ds_write_b32 v1, v1; ds_read_b32 v0, v2", 2),
+        ("ds_write_b32 v1, v1; ds_read_b32 v0, v1", None),
+        ("ds_write_b32 v1, v1; s_barrier; ds_read_b32 v0, v2", None),
+        ("ds_write_b32 v1, v1; s_barrier; ds_read_b32 v0, v2; ds_write_b32 v1, v2", 4),
+        ("ds_write_b32 v3, v3; ds_read_b32 v0, v3", None),
+    ],
+)
+def test_lds_passed_between_waves_needs_a_barrier(execute, body, line):
+    own = 4 * np.arange(128)
+    hazards = execute(body, threads=128, v1=own, v2=own ^ 256).hazards
+    assert hazards == ([("missing-wait", line)] if line else [])
+
+
+CONVERT = "v_cvt_scalef32_pk_fp4_bf16 v4, v1, v2"
+MATRIX = "v_mfma_f32_16x16x4_f32 v[8:11], v4, v5, 0"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "states"),
+    [
+        (CONVERT, MATRIX, 2),
+        (f"{CONVERT} op_sel:[0,0,1,0]", f"{CONVERT} op_sel:[0,0,0,1]", 1),
+        ("v_mov_b32 v1, 0", "v_mov_b32_dpp v0, v1 row_shr:1 row_mask:0xf bank_mask:0xf", 2),
+        ("v_exp_f32 v1, v1", "v_add_f32 v0, v1, v1", 1),
+        (MATRIX, "v_mov_b32 v0, v9", 7),
+    ],
+)
+def test_a_result_with_no_interlock_needs_its_wait_states(execute, first, second, states):
+    def hazards(padding):
+        return execute(";".join([first, *["s_nop 0"] * padding, second, "s_nop 7"])).hazards
+
+    assert (hazards(states - 1), hazards(states)) == ([("missing-wait", states + 1)], [])
+
+
 def test_a_trap_is_the_kernels_fault(execute):
     with pytest.raises(KernelFault, match="trapped"):
         execute("s_trap 2")

@@ -5,6 +5,7 @@ new storage where the program believes it to be. A storage made out of the mode'
 C++ extension, counts as the GPU's: that can miss a mistake but cannot invent one.
 """
 
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -15,6 +16,7 @@ import torch.utils._device as default_device
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
+from harness.core.errors import Unsupported
 from harness.gfx950.facade.patches import Patches
 from harness.gfx950.memory import Region
 
@@ -24,6 +26,9 @@ _HOST = torch.device("cpu")
 _on_device: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 _on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 _pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+# What torch says when it has no CPU kernel. FP4 has next to none on the GPU either.
+_CPU_GAP = re.compile(r"not implemented for '(?!Float4)|from the 'CPU' backend")
 
 _Base = torch._C.TensorBase
 _Function = Callable[..., Any]
@@ -84,7 +89,13 @@ class _Placement(TorchFunctionMode):
             _refuse_two_devices(_tensors(args))
         elif func is _Base.__getitem__ and _storage(args[0]) in _on_host:
             _refuse_two_devices(_tensors(args))  # Only a host index may be used anywhere.
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except NotImplementedError as error:
+            if _CPU_GAP.search(str(error)) and (gpu or any(map(is_on_device, _tensors(args)))):
+                cause = str(error).partition(". ")[0]
+                raise Unsupported(f"torch on the CPU cannot stand in here: {cause}") from error
+            raise
         for tensor in _tensors((result,)):
             storage = _storage(tensor)
             if storage is None or storage in _on_device or storage in _on_host:

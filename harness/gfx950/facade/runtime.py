@@ -100,13 +100,15 @@ def install(patches: Patches) -> None:
         **dict.fromkeys(["reset_peak_memory_stats", "ipc_collect"], _nothing),
         **dict.fromkeys(["graph_pool_handle", "make_graphed_callables"], _no_graphs),
         **dict.fromkeys(["CUDAGraph", "graph"], _Graph),
-        "_lazy_init": _unreachable,
+        "_lazy_init": _lacking("this torch.cuda call, or GPU tensors outside the main thread"),
     }
     patches.replace(torch.cuda, **replacements)
     patches.replace(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing)
     patches.replace(torch._C, _cuda_getCurrentRawStream=_always(0))
     patches.replace(torch.version, hip="7.1.0", cuda=None)
-    patches.replace(torch, compile=_no_compiler)
+    patches.replace(
+        torch, compile=_lacking("torch.compile"), _scaled_mm=_lacking("torch._scaled_mm")
+    )
 
 
 def _set_device(device: Any) -> None:
@@ -123,19 +125,17 @@ def _context(selected: Any) -> Iterator[None]:
     yield
 
 
-def _no_graphs(*args: Any, **kwargs: Any) -> NoReturn:
-    raise Unsupported("the emulator cannot capture a torch.cuda.CUDAGraph")
+def _lacking(what: str) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported(f"the emulator lacks {what}")
+
+    return refuse
+
+
+_no_graphs = _lacking("graph capture (torch.cuda.CUDAGraph)")
 
 
 class _Graph:
     """A class, so that annotations and isinstance work until somebody makes one."""
 
     __init__ = _no_graphs
-
-
-def _no_compiler(*args: Any, **kwargs: Any) -> NoReturn:
-    raise Unsupported("the emulator cannot run torch.compile")
-
-
-def _unreachable() -> NoReturn:
-    raise Unsupported("this torch.cuda call needs a real GPU; the emulator lacks it")

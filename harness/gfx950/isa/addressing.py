@@ -33,7 +33,7 @@ class Global:
     waves: Waves
     address: Array
     lanes: Array | None
-    anchor: int = 0
+    anchor: Array | None = None
 
     def load(self, size: int) -> Array:
         self.waves.trace.bytes_read += size * self.waves.count(self.lanes)
@@ -93,9 +93,13 @@ class Local:
     lanes: Array | None
 
     def load(self, size: int) -> Array:
+        if self.waves.races:
+            self.waves.races.read(self.address, size, self.lanes, self.waves.ids)
         return self.waves.lds.load(self.address, size, self.lanes)
 
     def store(self, items: Array) -> None:
+        if self.waves.races:
+            self.waves.races.write(self.address, items.itemsize, self.lanes, self.waves.ids)
         self.waves.lds.store(self.address, items, self.lanes)
 
     def update(self, atomic: Atomic, operands: Sequence[list[Array]]) -> list[Array]:
@@ -185,7 +189,7 @@ def buffer(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Loc
             parsed.refuse("swizzled buffer")
         base = join(low, high & 0xFFFF).view(I64)
         within = ((waves.registers[lane][-1] if has_offset else ZERO) + U32(offset)).astype(I64)
-        whole = Global(waves, base + read_scalar(waves) + within, waves.lanes, int(base.flat[0]))
+        whole = Global(waves, base + read_scalar(waves) + within, waves.lanes, base)
         if indexed:
             index, stride = waves.registers[lane][0], (high >> 16 & 0x3FFF).astype(I64)
             whole.address = whole.address + index * stride
@@ -203,9 +207,12 @@ def global_(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Lo
         read = reader(parsed, vector, "i64")
         return lambda waves, size: Global(waves, read(waves) + offset, waves.lanes)
     read_base, read_offset = reader(parsed, scalar, "i64"), reader(parsed, vector, "u32")
-    return lambda waves, size: Global(
-        waves, read_base(waves) + offset + read_offset(waves), waves.lanes
-    )
+
+    def locate(waves: Waves, size: int) -> Place:
+        base = read_base(waves)
+        return Global(waves, base + offset + read_offset(waves), waves.lanes, base)
+
+    return locate
 
 
 def scratch(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Locator:

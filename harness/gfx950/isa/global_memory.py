@@ -6,7 +6,7 @@ from functools import partial
 
 from harness.gfx950.arrays import LANE, U32, to_items, to_words
 from harness.gfx950.isa import addressing
-from harness.gfx950.isa.addressing import Locator
+from harness.gfx950.isa.addressing import Local, Locator
 from harness.gfx950.isa.operands import reader, registers, vector_registers, write_words
 from harness.gfx950.isa.table import Step, access, instruction
 from harness.gfx950.isa.transfer import ATOMICS, Atomic, Width
@@ -63,7 +63,7 @@ def _load_to_lds(family: Family, width: Width, parsed: Instruction) -> Step:
         if width.size < 4:
             items = to_items(to_words(items), 4)
         target = (waves.registers[M0] & 0x3FFFF) + slots
-        waves.lds.store(target, items, waves.lanes)
+        Local(waves, target, waves.lanes).store(items)
         return footprint(target, width.size, waves.lanes)
 
     return access(run, Queue.VECTOR, address)

@@ -18,10 +18,10 @@ def _from_lanes(value: Array, source: Array) -> Array:
     """For each entry of `source`, what that lane of the same wave holds."""
     if value.shape[2] == 1:
         return value
-    index: Array = (source & 63) + WAVE_SIZE * np.arange(value.shape[1]).reshape(-1, 1)
+    index = (source & 63) + WAVE_SIZE * np.arange(value.shape[1]).reshape(-1, 1)
     if len(source) == 1:
-        return value.reshape(len(value), -1).take(index[0], axis=1)
-    return value.take(index + value[0].size * np.arange(len(value)).reshape(-1, 1, 1))
+        return np.asarray(value.reshape(len(value), -1).take(index[0], axis=1))
+    return np.asarray(value.take(index + value[0].size * np.arange(len(value)).reshape(-1, 1, 1)))
 
 
 def _swap_rows(size: int, first: Array, second: Array) -> tuple[Array, Array]:
@@ -108,7 +108,7 @@ def _swizzle_source(parsed: Instruction, pattern: int | str) -> Array:
         case ["swizzle", "BROADCAST", size, lane]:
             return LANE & -int(size) | int(lane)
         case ["swizzle", "QUAD_PERM", *order]:
-            return LANE & ~3 | np.array(order, int).take(LANE & 3)
+            return np.asarray(LANE & ~3 | np.array(order, int)[LANE & 3])
         case ["swizzle", "BITMASK_PERM", rule]:
             # One letter for each bit of the lane: 0, 1, preserve or invert.
             keep, force, flip = (

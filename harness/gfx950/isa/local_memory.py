@@ -34,7 +34,7 @@ def _read(width: Width, parsed: Instruction) -> Step:
     def run(waves: Waves) -> None:
         start = base(waves)
         for offset, target in zip(offsets, targets, strict=True):
-            width.fill(waves, target, waves.lds.load(start + offset, width.size, waves.lanes))
+            width.fill(waves, target, Local(waves, start + offset, waves.lanes).load(width.size))
 
     return access(run, Queue.LDS, [address], [result], lds_used=_used(base, offsets, width.size))
 
@@ -53,7 +53,7 @@ def _write(width: Width, parsed: Instruction) -> Step:
 
     def run(waves: Waves) -> None:
         for offset, source in zip(offsets, sources, strict=True):
-            waves.lds.store(base(waves) + offset, width.drain(waves, source), waves.lanes)
+            Local(waves, base(waves) + offset, waves.lanes).store(width.drain(waves, source))
 
     return access(run, Queue.LDS, parsed.operands)
 
@@ -65,7 +65,7 @@ def _read_transposed(bits: int, parsed: Instruction) -> Step:
     target = vector_registers(parsed, result, 2)
 
     def run(waves: Waves) -> None:
-        items = waves.lds.load(all_lanes(base(waves) + offset), 8, waves.lanes)
+        items = Local(waves, all_lanes(base(waves) + offset), waves.lanes).load(8)
         elements: Array = np.ascontiguousarray(items).view(U16 if bits == 16 else U8)
         if bits == 4:
             elements = np.stack([elements & 15, elements >> 4], axis=-1)
