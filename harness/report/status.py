@@ -34,10 +34,12 @@ def print_status(status: Status) -> None:
     for upload in status.resumed:
         say()
         _print_resumed(upload)
-    say()
+    best = status.best
+    if status.table or best:
+        say()
     if status.table:
         _print_table(status.table)
-    if not (status.table and status.table.ours) and (best := status.best):
+    if best and not (status.table and status.table.ours):
         say(f"Our best ranked upload: {best.variant} at {_score(best)}.")
     say()
     _print_uploads(status)
