@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from harness.gfx950 import triton_driver
-from harness.gfx950.facade import placement, runtime
+from harness.gfx950.facade import graphs, placement, runtime
 from harness.gfx950.facade.patches import Patches
 from harness.gfx950.machine import Machine
 
@@ -18,6 +18,7 @@ def attach() -> Machine:
         _installed.append(patches := Patches())
         runtime.install(patches)
         placement.install(patches)
+        graphs.install(patches, _machine)
         triton_driver.install(patches, _machine)
     return _machine
 

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class Machine:
         self.launches: list[Launch] = []
         self.busy_s = 0.0  # Wall time spent emulating, which says nothing of the GPU's.
         self.batches_done = 0  # While this grows, a long launch is slow and not stuck.
+        # While a graph is captured: is told how to repeat each launch, and what memory it has.
+        self.before_launch: Callable[[Callable[[], object], list[Region]], None] | None = None
 
     def launch(
         self,
@@ -57,7 +59,11 @@ class Machine:
         dispatch = Dispatch(kernel, _extent(grid), _extent(block), dynamic_lds)
         _validate(dispatch)
         segment = abi.argument_segment(dispatch, arguments)
-        regions = [segment, *map(region_of, memory), *filter(None, [kernel.image])]
+        given = [region_of(entry) for entry in memory]
+        if self.before_launch:
+            again = partial(self.launch, kernel, arguments, grid, block, dynamic_lds=dynamic_lds)
+            self.before_launch(partial(again, memory=given), given)
+        regions = [segment, *given, *filter(None, [kernel.image])]
         trace = Trace(kernel)
         global_memory = Memory(regions, trace.report)
         try:
@@ -85,7 +91,7 @@ def region_of(memory: Any, name: str = "a tensor") -> Region:
     if isinstance(memory, Region):
         return memory
     storage = memory.untyped_storage()
-    return Region(storage.data_ptr(), storage.nbytes(), name)
+    return Region(storage.data_ptr(), storage.nbytes(), name, storage)
 
 
 @cache

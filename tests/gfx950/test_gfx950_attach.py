@@ -115,7 +115,6 @@ def chatter(x):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: torch.cuda.CUDAGraph(),
         lambda: torch.compile(abs),
         lambda: chatter[(1,)](ones()),
         lambda: ones().to(torch.float8_e5m2).cumsum(0),
@@ -138,6 +137,27 @@ def test_a_python_operator_for_cuda_runs_and_sees_the_gpu():
     library.impl("doubled", doubled, "CUDA")
     result = torch.ops.gfx950_test.doubled(ones())
     assert result.is_cuda and result.tolist() == [2] * 256
+
+
+def test_a_graph_repeats_its_launches_and_operators_on_the_same_memory(machine):
+    x, graph = ones(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = torch.empty_like(x)
+        scale[(1,)](x + 1, out, 2.0, 256)
+        total = out.add_(1)[:2].sum()
+    x.fill_(10)
+    graph.replay()
+    assert (total.item(), total.is_cuda, len(machine.launches)) == (46, True, 2)
+
+
+def test_capturing_a_graph_computes_nothing_until_it_is_replayed():
+    x, graph = ones(), torch.cuda.CUDAGraph()
+    with torch.inference_mode(), torch.cuda.graph(graph):
+        scale[(1,)](x, x, 2.0, 256)
+        out = x + 1
+    assert x[0] == 1 and out.isnan().all()
+    graph.replay()
+    assert (x[0], out[0]) == (2, 3)
 
 
 def test_attaching_again_gives_the_same_machine_and_leaves_it_attached(machine):

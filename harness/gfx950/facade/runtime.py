@@ -71,7 +71,6 @@ def install(patches: Patches) -> None:
         "is_available": _always(True),
         "is_initialized": _always(True),
         "is_bf16_supported": _always(True),
-        "is_current_stream_capturing": _always(False),
         "device_count": _always(1),
         "current_device": _always(0),
         "set_device": _set_device,
@@ -98,8 +97,7 @@ def install(patches: Patches) -> None:
         **dict.fromkeys(["memory_reserved", "max_memory_reserved"], _allocated),
         **dict.fromkeys(["init", "synchronize", "empty_cache", "set_stream", "_sleep"], _nothing),
         **dict.fromkeys(["reset_peak_memory_stats", "ipc_collect"], _nothing),
-        **dict.fromkeys(["graph_pool_handle", "make_graphed_callables"], _no_graphs),
-        **dict.fromkeys(["CUDAGraph", "graph"], _Graph),
+        "make_graphed_callables": _lacking("torch.cuda.make_graphed_callables"),
         "_lazy_init": _lacking("this torch.cuda call, or GPU tensors outside the main thread"),
     }
     patches.replace(torch.cuda, **replacements)
@@ -130,12 +128,3 @@ def _lacking(what: str) -> Callable[..., Any]:
         raise Unsupported(f"the emulator lacks {what}")
 
     return refuse
-
-
-_no_graphs = _lacking("graph capture (torch.cuda.CUDAGraph)")
-
-
-class _Graph:
-    """A class, so that annotations and isinstance work until somebody makes one."""
-
-    __init__ = _no_graphs
