@@ -19,11 +19,13 @@ _RULES = {
     ("partial", "alu"): 1,
     ("transcendental", "plain"): 1,
     ("to-scalar", "memory"): 5,
-    # The least for any that we emulate; longer matrix instructions need more.
+    ("alu", "small matrix"): 2,
+    **{("small matrix", user): 4 for user in ("alu", "memory", "lds")},
+    # The least that the larger ones need; the longest need 20.
     **{("matrix", user): 7 for user in ("alu", "memory", "lds")},
 }
 _REACH = max(_RULES.values())
-_MATRIX_STATES = 4  # No matrix instruction that we emulate lets another issue sooner.
+_MATRIX_STATES = 4  # The least time for which a larger one occupies the matrix unit.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,8 @@ def timing_of(parsed: Instruction) -> Timing:
         trait = "lds" if opcode.startswith("ds_") else "memory"
         return Timing(frozenset([trait]), reads=register_set(operands[bool(loads) :]))
     writes, reads = register_set(operands[:1]), register_set(operands[1:])
+    if "_4x4x" in opcode:
+        return Timing(frozenset(["small matrix"]), writes, reads, _MATRIX_STATES // 2)
     if opcode.startswith("v_mfma"):
         return Timing(frozenset(["matrix"]), writes, reads, _MATRIX_STATES)
     selection = parsed.modifiers.get("op_sel", [])

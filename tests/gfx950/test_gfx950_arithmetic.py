@@ -96,6 +96,7 @@ VECTOR = [
     ("v_pk_add_f32 v[0:1], v[2:3], 1.0 op_sel_hi:[1,0]", [0, 2.0, 3.0], [3.0, 4.0]),
     ("v_pk_mov_b32 v[0:1], v[2:3], v[0:1] op_sel:[1,0]", [0, 2, 3], [3, OLD]),
     ("v_pk_sub_u16 v0, v1, v2 clamp", [0x0005_0001, 0x0002_0002], [0x0003_0000]),
+    ("v_pk_add_u16 v0, v1, 2.0", [0x0001_0001], [0x4001_0001]),
     ("v_pk_lshlrev_b16 v0, 4, v1 op_sel_hi:[0,1]", [0x1234_F001], [0x2340_0010]),
     ("v_fma_mix_f32 v0, v1, v2, v1 op_sel:[1,0,0] op_sel_hi:[1,0,1]", [0x4000_3C00, 3.0], [7.0]),
     ("v_fma_mixhi_f16 v0, v1, v1, 0", [2.0], [0x4400CCDD]),
@@ -132,6 +133,8 @@ SCALAR = [
     ("s_lshl_b64 s[6:7], 1, 40; s_ff1_i32_b64 s4, s[6:7]", 40, 1),
     ("s_bcnt1_i32_b64 s4, exec", 64, 1),
     ("s_flbit_i32_b32 s4, 1", 31, 1),
+    ("s_mov_b32 s8, 9; s_mov_b32 m0, 2; s_movrels_b32 s4, s6", 9, 1),
+    ("s_mov_b32 s8, 9; s_mov_b32 m0, 1; s_movreld_b32 s3, s8", 9, 1),
     ("s_pack_ll_b32_b16 s4, -1, 2", 0x2FFFF, 1),
     ("s_and_saveexec_b64 s[4:5], 0; s_mov_b64 exec, s[4:5]", -1, 0),
 ]

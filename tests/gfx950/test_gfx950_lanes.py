@@ -30,7 +30,7 @@ KEPT = 999
         ("s_mov_b64 exec, -3; ds_bpermute_b32 v0, v2, v1 offset:4", {0: 0, 1: KEPT, 63: 100}),
         ("ds_permute_b32 v0, v2, v1 offset:4", {0: 163, 1: 100}),
         ("v_permlane16_swap_b32 v1, v0", {0: 116, 16: KEPT, 32: 148}),
-        ("v_permlane32_swap_b32 v0, v1", {0: KEPT, 32: 100, 63: 131}),
+        ("v_permlane32_swap_b32 v0, v1 bound_ctrl:1", {0: KEPT, 32: 100, 63: 131}),
         ("s_mov_b64 exec, -8; v_readfirstlane_b32 s4, v1; v_mov_b32 v0, s4", {2: KEPT, 9: 103}),
         ("s_mov_b64 exec, 0; v_readlane_b32 s4, v1, 40; v_writelane_b32 v0, s4, 2", {1: KEPT, 2: 140}),
         ("v_mbcnt_lo_u32_b32 v0, -1, 0; v_mbcnt_hi_u32_b32 v0, 5, v0", {7: 7, 33: 33, 63: 34}),

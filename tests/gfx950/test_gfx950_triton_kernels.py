@@ -63,6 +63,15 @@ def test_dot_is_exact_on_small_integers(dtype, tile, step, k_major):
     assert torch.equal(c.float(), a.float() @ b.float())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_dot_with_four_rows_uses_the_sixteen_block_instruction(dtype, machine):
+    a, b = integers(-4, 5, 8, 128, dtype=dtype), integers(-4, 5, 128, 64, dtype=dtype)
+    c = torch.empty(8, 64, device="cuda")
+    matmul[(2,)](a, b, c, 128, *b.stride(), 4, 64, 64, num_warps=1)
+    assert torch.equal(c, a.float() @ b.float())
+    assert "_16b_" in machine.launches[0].assembly
+
+
 @triton.jit
 def scaled_matmul(
     a, a_scales, b, b_scales, c, A: tl.constexpr, B: tl.constexpr, ALONG_K: tl.constexpr

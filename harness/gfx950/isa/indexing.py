@@ -6,10 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from harness.gfx950.isa.operands import reader
+from harness.gfx950.arrays import choose
+from harness.gfx950.isa.operands import reader, registers
 from harness.gfx950.isa.table import Run, Step, build, instruction
 from harness.gfx950.launch import KernelFault
-from harness.gfx950.syntax import M0, REGISTERS, VGPR, Instruction
+from harness.gfx950.syntax import M0, REGISTERS, VCC, VGPR, Instruction
 from harness.gfx950.waves import Waves, both
 
 _POSITIONS = {"DST": 0, "SRC0": 1, "SRC1": 2, "SRC2": 3}
@@ -34,6 +35,26 @@ def _turn_on(parsed: Instruction) -> Run:
 def _turn_off(parsed: Instruction) -> Run:
     def run(waves: Waves) -> None:
         waves.indexed = ()
+
+    return run
+
+
+@instruction("s_movrels_b32 s_movrels_b64 s_movreld_b32 s_movreld_b64")
+def _move_relative(parsed: Instruction) -> Run:
+    """A scalar move whose source (movrels) or destination (movreld) is M0 registers further on."""
+    count, of_source = int(parsed.opcode[-2:]) // 32, "movrels" in parsed.opcode
+    result, source = parsed.expect(2)
+    target, first = registers(parsed, result, count), registers(parsed, source, count)
+
+    def run(waves: Waves) -> None:
+        index, before = waves.registers[M0], list(waves.registers)
+        # An index past the last register moves nothing.
+        for offset in np.unique(index[index < VCC - (first if of_source else target)]).tolist():
+            read, written = (first + offset, target) if of_source else (first, target + offset)
+            for register, value in enumerate(before[read : read + count], written):
+                waves.write_scalar(
+                    register, choose(index == offset, value, waves.registers[register])
+                )
 
     return run
 

@@ -1,11 +1,12 @@
 """Instructions that move data between the lanes of a wave."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from harness.gfx950.arrays import LANE, U32, WAVE_SIZE, ZERO, Array, all_lanes, choose
-from harness.gfx950.isa.alu import define
+from harness.gfx950.isa.alu import Operation, define
 from harness.gfx950.isa.dpp import permute
 from harness.gfx950.isa.operands import reader, vector_registers, writer
 from harness.gfx950.isa.table import Run, Step, access, instruction
@@ -39,8 +40,21 @@ define(
     "u32 <- u32 mask@exec",
     lambda value, enabled: _from_lanes(value, enabled.argmax(axis=2, keepdims=True)),
 )
-define("v_permlane16_swap_b32", "u32 u32 <- u32@dst u32@last", lambda a, b: _swap_rows(16, a, b))
-define("v_permlane32_swap_b32", "u32 u32 <- u32@dst u32@last", lambda a, b: _swap_rows(32, a, b))
+
+
+@instruction("v_permlane16_swap_b32 v_permlane32_swap_b32")
+def _swap_between_registers(parsed: Instruction) -> Run:
+    # These two say what a disabled lane gives, on which the ISA guide is silent.
+    special = [parsed.take("fi"), parsed.take("bound_ctrl")]
+    function = partial(_swap_rows, 16 if "16" in parsed.opcode else 32)
+    swap = Operation("u32 u32 <- u32@dst u32@last", function)(parsed)
+
+    def run(waves: Waves) -> None:
+        if any(special) and not waves.read_mask(EXEC).all():
+            parsed.refuse("modifiers fi and bound_ctrl with lanes disabled")
+        swap(waves)
+
+    return run
 
 
 @instruction("v_writelane_b32")

@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from harness.gfx950.arrays import F16, F32, I32, U8, U16, U32, WAVE_SIZE, Array
+from harness.gfx950.arrays import F16, F32, I32, U8, U16, U32, WAVE_SIZE, Array, all_lanes
 from harness.gfx950.formats import BF6, BF8, FP4, FP6, FP8, Format, from_bf16
 from harness.gfx950.isa.operands import reader, vector_registers
 from harness.gfx950.isa.table import Run, instruction
@@ -73,11 +73,9 @@ def _cached(waves: Waves, key: object, words: list[Array], convert: Callable[...
     return tiles
 
 
-def _multiply(
-    parsed: Instruction, tile: int, a: TileReader, b: TileReader, integer: bool = False
-) -> Run:
+def _accumulator(parsed: Instruction, count: int, integer: bool) -> Callable[[Waves, Array], None]:
+    """Writes C plus a product whose axes are (register, group, wave, lane)."""
     result, _, _, addend = parsed.operands[:4]
-    count, dtype = tile * tile // WAVE_SIZE, I32 if integer else F32
     first = vector_registers(parsed, result, count).start
     sources = [addend] * count
     if addend.constant is None:
@@ -85,16 +83,27 @@ def _multiply(
         sources = [Operand(addend.text, start + index) for index in range(count)]
     addends = [reader(parsed, source, "i32" if integer else "f32") for source in sources]
 
+    def accumulate(waves: Waves, terms: Array) -> None:
+        totals = [term + read(waves) for term, read in zip(terms, addends, strict=True)]
+        for register, total in enumerate(totals, first):
+            waves.write_unmasked(register, total.view(U32))
+
+    return accumulate
+
+
+def _multiply(
+    parsed: Instruction, tile: int, a: TileReader, b: TileReader, integer: bool = False
+) -> Run:
+    count, dtype = tile * tile // WAVE_SIZE, I32 if integer else F32
+    accumulate = _accumulator(parsed, count, integer)
+
     def run(waves: Waves) -> None:
         product = multiply(a(waves), b(waves))
         batch = product.shape[:2]
         # Rows are (four registers, part, register). Each row moves as a whole, which is fast.
         rows = product.astype(dtype, copy=False).view(f"V{4 * tile}")
         rows = rows.reshape(*batch, count // 4, WAVE_SIZE // tile, 4).transpose(2, 4, 0, 1, 3)
-        terms = np.ascontiguousarray(rows).view(dtype).reshape(count, *batch, WAVE_SIZE)
-        totals = [term + read(waves) for term, read in zip(terms, addends, strict=True)]
-        for register, total in enumerate(totals, first):
-            waves.write_unmasked(register, total.view(U32))
+        accumulate(waves, np.ascontiguousarray(rows).view(dtype).reshape(count, *batch, WAVE_SIZE))
 
     return run
 
@@ -108,6 +117,27 @@ def _plain(tile: int, depth: int, names: Sequence[str], parsed: Instruction) -> 
 
     _, a, b, _ = parsed.expect(4)
     return _multiply(parsed, tile, side(a, names[0]), side(b, names[1]), integer=names[0] == "i8")
+
+
+def _sixteen_blocks(depth: int, name: str, parsed: Instruction) -> Run:
+    """Each four lanes hold a 4 x 4 product of their own. Runs of 2^cbsz share block abid's A."""
+    bits, unpack = _UNPACK[name]
+    a, b = (vector_registers(parsed, o, depth * bits // 32) for o in parsed.expect(4)[1:3])
+    shared, chosen = 1 << parsed.take("cbsz", 0), parsed.take("abid", 0)
+    block_of_a = np.arange(16) // shared * shared + chosen % shared
+    accumulate = _accumulator(parsed, 4, integer=name == "i8")
+
+    def blocks(words: list[Array]) -> Array:
+        packed = np.stack(np.broadcast_arrays(*map(all_lanes, words)), axis=-1)
+        return unpack(packed).reshape(*packed.shape[:2], 16, 4, depth)  # (..., block, row, K)
+
+    def run(waves: Waves) -> None:
+        x, y = blocks(waves.registers[a])[:, :, block_of_a], blocks(waves.registers[b])
+        product = np.moveaxis(x @ y.swapaxes(3, 4), 3, 0)  # (row, group, wave, block, column)
+        terms = product.reshape(*product.shape[:3], WAVE_SIZE)
+        accumulate(waves, terms.astype(I32 if name == "i8" else F32))
+
+    return run
 
 
 def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
@@ -139,6 +169,14 @@ def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
 
     return _multiply(parsed, tile, side(0, "cbsz"), side(1, "blgp"))
 
+
+for result, depth, name in (
+    ("f32", 1, "f32"),
+    ("f32", 4, "f16"),
+    ("f32", 4, "bf16"),
+    ("i32", 4, "i8"),
+):
+    instruction(f"v_mfma_{result}_4x4x{depth}_16b_{name}")(partial(_sixteen_blocks, depth, name))
 
 for tile, depth in ((16, 128), (32, 64)):
     shape = f"{tile}x{tile}x"

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from harness.gfx950.arrays import F16, F32, F64, I64, Array
+from harness.gfx950.arrays import F16, F32, F64, I64, U32, Array
 from harness.gfx950.isa import bits, floating
 from harness.gfx950.isa.alu import Function, clamp_float, define
 from harness.gfx950.isa.convert import unpack_halves
@@ -33,6 +33,8 @@ def _half_reader(
     if operand.negate or operand.absolute:
         parsed.refuse(f"operand {operand.text}")
     if TYPES[kind].bits == 16:
+        if isinstance(operand.constant, float) and kind != "f16":  # Integers see float32's bits.
+            operand = replace(operand, constant=int(F32(operand.constant).view(U32)))
         return reader(
             parsed, replace(operand, negate=bool(negate)), kind, (16, 16) if high else None
         )
