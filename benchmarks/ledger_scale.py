@@ -22,7 +22,7 @@ from tests.workspaces import ROOT
 COMMANDS = ("list", "status", "report", "report --csv times.csv")
 
 
-def measure(command, folder, variables):
+def measure(command: str, folder: Path, variables: dict[str, str]) -> tuple[float, float]:
     """Wall and CPU seconds."""
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run(
@@ -36,7 +36,7 @@ def measure(command, folder, variables):
     return wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", type=int, default=500)
     parser.add_argument("--runs", type=int, nargs="+", default=[5_000, 50_000])

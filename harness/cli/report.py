@@ -1,5 +1,6 @@
 """The `report` command."""
 
+import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +28,7 @@ def report(
     from harness.report.page import render_page
     from harness.report.spreadsheet import render_csv
 
+    gc.disable()  # a large ledger is a great many small values, and none of them is garbage
     with workspace_context() as context:
         page = _destination(output or context.workspace.state / "report.html", ".html", ".htm")
         sheet = csv and _destination(csv, ".csv")

@@ -14,7 +14,7 @@ from harness.report.terminal import duration, quantity
 
 # A small chart shows this many variants, the best of its own case. Tables hold the rest.
 PANEL_BARS = 8
-MOST_TRENDS = 12
+MOST_TRENDS = 6
 # One very slow variant must not flatten the others: bars end at this multiple of the best.
 WIDEST_RATIO = 8
 

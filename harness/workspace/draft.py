@@ -139,7 +139,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def _dump(keys: Mapping[str, object]) -> str:
     given = {key: value for key, value in keys.items() if value not in (None, [], {})}
     dumper = _Dumper(io.StringIO(), default_flow_style=None, sort_keys=False)
-    document = dumper.represent_data(given)
-    document.flow_style = False  # only the innermost lists and maps go on one line
+    # Only the innermost lists and maps go on one line.
+    document = dumper.represent_mapping("tag:yaml.org,2002:map", given, flow_style=False)
     text: str = yaml.serialize(document, Dumper=_Dumper, allow_unicode=True, width=200)
     return text
