@@ -71,7 +71,7 @@ def test_a_checkout_keeps_the_same_contract_and_is_never_written_to(checkout):
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available() or bool(torch.version.hip), reason="needs NVIDIA")
 def test_the_stand_in_keeps_the_contract_on_nvidia():
-    run_cases(CONTRACT, "nvidia", marks="")
+    run_cases(CONTRACT, "nvidia")
 
 
 @pytest.mark.slow
