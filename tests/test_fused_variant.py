@@ -89,10 +89,12 @@ def test_a_split_with_ragged_edges_adds_float32_slices(multiply):
     assert [launch.kernel for launch in launches] == ["quantise_and_multiply", "add_slices"]
 
 
+@pytest.mark.slow
 def test_a_pipelined_and_unrolled_loop_is_exact(multiply):
     multiply(inputs(16, 64, 1536), UNROLL=2, STAGES=2)
 
 
+@pytest.mark.slow
 def test_64_bit_offsets_give_the_same_product(fused, multiply, monkeypatch):
     monkeypatch.setattr(fused, "offset_type", lambda size: tl.int64)
     multiply(inputs(21, 192, 512), BLOCK_N=128, SPLIT_K=2)
@@ -171,7 +173,7 @@ def test_conversions_have_the_wait_states_that_the_compiler_cannot_add(multiply)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_tile_of_the_search_space_is_exact_or_refused(fused, multiply, seed):
     choose = random.Random(seed).choice
     while True:

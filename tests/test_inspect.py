@@ -73,6 +73,17 @@ def test_a_wrong_file_shows_its_finding_and_still_its_kernels(harness):
     assert "Torch operators" in run.stdout
 
 
+def test_a_crash_fails_its_own_case_and_leaves_the_later_ones_unchecked(harness):
+    dying = "    if m == 32:\n        __import__('os').abort()\n    sums = "
+    harness.add("crash", ROW_SUMS.replace("    sums = ", dying))
+    run = harness(
+        "inspect", "crash", "--json", "--case=4x128x512", "--case=32x64x256", "--case=8x64x512"
+    )
+    assert run.status == 1
+    cases = [(case["verdict"], len(case["launches"])) for case in run.results["crash"]["cases"]]
+    assert cases == [("pass", 1), ("fail", 0), ("unchecked", 0)]
+
+
 def test_against_shows_what_changed_and_the_difference_of_the_assembly(harness):
     run = harness("inspect", "sums", "--against", "sums_v1", "--case", "4x128x512", "--asm")
     assert run.status == 0
@@ -124,6 +135,12 @@ def test_wrong_usage_is_one_line_with_the_fix(harness, arguments, said):
     assert (run.status, run.stdout) == (2, "")
     assert said in run.stderr
     assert len(run.stderr.splitlines()) == 1
+
+
+def test_sizes_that_the_reference_refuses_are_wrong_usage(harness):
+    run = harness("inspect", "sums", "--case", "4x65x256")
+    assert (run.status, run.stdout) == (2, "")
+    assert "no inputs for 4x65x256: ValueError: n must be a multiple" in run.stderr.splitlines()[-1]
 
 
 def launch_of(code, waves=4):

@@ -30,6 +30,9 @@ def inspect(
     assembly: Annotated[
         bool, typer.Option("--asm", help="Show the assembly, or with --against its difference.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show all that a variant printed.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show what a variant's kernels compile to for the MI355X, and count what they do."""
@@ -42,7 +45,7 @@ def inspect(
     if as_json:
         print_json(inspection_document(inspections, assembly))
     else:
-        print_inspections(inspections, assembly)
+        print_inspections(inspections, assembly, verbose)
     verdicts = {inspection.check.verdict for inspection in inspections}
     if Verdict.FAIL in verdicts:
         raise typer.Exit(Exit.FAILED)

@@ -1,16 +1,17 @@
 """`harness inspect`: one call for each case on the emulator, with every launch kept."""
 
+import itertools
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from harness.commands.check import as_named, preflight_check
 from harness.commands.context import Context
 from harness.commands.target import check_method, make_job
 from harness.core.errors import HarnessError
-from harness.core.findings import Verdict, without_repeats
+from harness.core.findings import Finding, Kind, Verdict, verdict_of, without_repeats
 from harness.core.jobs import KernelLaunch, Task
 from harness.core.problem import Problem, Spec, label, shape_of
 from harness.core.profile import Profile, profiles_of
@@ -75,6 +76,7 @@ def inspect_variants(
         context.progress.step(f"running {names} on the emulator")
     for done, outcome in context.executor.run_all(list(jobs.values())):
         at, report = list(jobs)[done], outcome.report
+        _require_inputs(context.problem, cases, report.findings)
         launches[at] = report.launches
         checks[at] = replace(
             checks[at],
@@ -87,18 +89,31 @@ def inspect_variants(
         Inspection(
             variant,
             as_named(check, variant),
-            tuple(_inspect_case(spec, check, launches.get(at, [])) for spec in cases),
+            tuple(_inspect_cases(cases, check, launches.get(at, []))),
         )
         for at, (variant, check) in enumerate(zip(variants, checks, strict=True))
     ]
 
 
-def _inspect_case(spec: Spec, check: Check, launches: Sequence[KernelLaunch]) -> InspectedCase:
-    profiles = profiles_of([launch for launch in launches if label(launch.spec) == label(spec)])
-    for case in check.cases:
-        if label(case.spec) == label(spec):
-            return InspectedCase(spec, case.verdict, case.counts, profiles)
-    return InspectedCase(spec, Verdict.UNCHECKED, None, profiles)
+def _inspect_cases(
+    specs: Sequence[Spec], check: Check, launches: Sequence[KernelLaunch]
+) -> Iterator[InspectedCase]:
+    """The worker takes the cases in order, so if it died, the first without a result did that."""
+    died = verdict_of(f for f in check.findings if f.kind in (Kind.CRASH, Kind.TIMEOUT))
+    results = [(case.verdict, case.counts) for case in check.cases]
+    results += [(Verdict.FAIL, None)] * (died is Verdict.FAIL)
+    results += [(Verdict.UNCHECKED, None)] * len(specs)
+    for spec, (verdict, counts) in zip(specs, results, strict=False):
+        profiles = profiles_of([each for each in launches if label(each.spec) == label(spec)])
+        yield InspectedCase(spec, verdict, counts, profiles)
+
+
+def _require_inputs(problem: Problem, specs: Sequence[Spec], findings: Sequence[Finding]) -> None:
+    """Sizes that the user made up and the reference refuses are no fault of the harness."""
+    for spec, finding in itertools.product(specs, findings):
+        cause, found, rest = finding.message.partition(f", while making inputs for {label(spec)}")
+        if found and not rest and spec not in (*problem.tests, *problem.benchmarks):
+            raise HarnessError(f"there are no inputs for {label(spec)}: {cause}. Change --case.")
 
 
 def _sized_case(listed: dict[str, Spec], shape: str) -> Spec:

@@ -18,11 +18,11 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _UNIT_NAMES = {unit: "LDS" if unit is Unit.LDS else str(unit) for unit in Unit}
 
 
-def print_inspections(inspections: Sequence[Inspection], assembly: bool) -> None:
+def print_inspections(inspections: Sequence[Inspection], assembly: bool, verbose: bool) -> None:
     """One variant in full, or the first against the second."""
     checks = [each.check for each in inspections]
     variants = [each.variant for each in inspections]
-    print_findings(Assessment(checks[0].environment, variants, checks), verbose=False)
+    print_findings(Assessment(checks[0].environment, variants, checks), verbose)
     cases = [case for each in inspections for case in each.cases]
     if not any(case.counts or case.profiles for case in cases):
         say("No call returned, so there are no kernels to show.")
