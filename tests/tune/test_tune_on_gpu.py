@@ -76,6 +76,7 @@ def shortfall(folder, seed):
     return statistics.geometric_mean(ratios) - 1, tuning
 
 
+@pytest.mark.slow
 def test_three_minutes_from_a_poor_table_come_within_three_percent_of_the_best(tmp_path):
     behind, tuning = shortfall(tmp_path / "workspace", seed=0)
     assert behind < 0.03
@@ -107,6 +108,7 @@ def test_noise_alone_writes_no_version(workspace, capsys):
     assert "No tile beat those of gemm_v1" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_with_nothing_to_write_the_time_kept_for_checking_goes_to_the_search(workspace):
     write_variant(workspace, LARGE)
     gpu = FakeGpu(lambda shape, tile: 5000 * sum(tile.values()))
