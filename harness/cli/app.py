@@ -1,5 +1,6 @@
 """The `harness` command: its subcommands, and the one place where an error becomes a message."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -25,6 +26,7 @@ app.command()(doctor.doctor)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a large ledger is many small values, and none of them is garbage
     try:
         app(prog_name="harness")
     except HarnessError as problem:

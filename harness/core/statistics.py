@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from typing import TypeAlias
 
 # A score for each (comparison, round).
@@ -85,15 +86,25 @@ def _occasions(rounds: Rounds) -> int:
 
 def _occasion_error(rounds: Rounds) -> float:
     logs = _logs(rounds.values())
-    spread = statistics.stdev(logs) if len(logs) > 1 else 0.0
+    spread = _spread(logs) if len(logs) > 1 else 0.0
     return max(OCCASION_NOISE / math.sqrt(_occasions(rounds)), spread / math.sqrt(len(logs)))
 
 
+def _spread(values: list[float]) -> float:
+    """`statistics.stdev` works in exact fractions, which is too slow for a large ledger."""
+    mean = statistics.fmean(values)
+    return math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1))
+
+
 def _student_margin(values: list[float], level: float) -> float:
+    return _student_quantile(len(values) - 1, level) * _spread(values) / math.sqrt(len(values))
+
+
+@cache
+def _student_quantile(degrees: int, level: float) -> float:
     from scipy.special import stdtrit  # a third of a second, which most commands can save
 
-    quantile = float(stdtrit(len(values) - 1, level))
-    return quantile * statistics.stdev(values) / math.sqrt(len(values))
+    return float(stdtrit(degrees, level))
 
 
 def _normal_quantile(level: float) -> float:

@@ -21,7 +21,7 @@ from harness.report.terminal import (
 
 SHOWN_OUTPUT_LINES = 10
 METHOD_NAMES = {
-    Method.QUICK_FLUSH: "new inputs, cold cache",
+    Method.QUICK_FLUSH: "new inputs, the harness's timer",
     Method.OFFICIAL_FLUSH: "new inputs, the board's own flush",
     Method.OFFICIAL_EVAL: "the task's own evaluator",
     Method.BOARD_BENCHMARK: "the board's benchmark mode",

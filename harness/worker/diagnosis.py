@@ -17,6 +17,10 @@ from harness.worker.tensors import clone, map_tensors, tensors_in
 
 # A mistake explains an output if it leaves no more than this share of the wrong values.
 UNEXPLAINED_SHARE = 0.1
+_CACHE_ADVICE = (
+    "New inputs can get the shape, id or address of freed ones, so a board run passes only by the "
+    "allocator's luck. Drop the cache, or key it on tensors that it keeps alive"
+)
 
 
 def complaint(bench: Bench, values: Any, output: Any) -> str | None:
@@ -74,7 +78,7 @@ def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, 
         cause = (
             "A stale cache: the same inputs give the right output when the file is loaded afresh"
         )
-        return Kind.STALE_CACHE, f"{cause}. {mistake}" if mistake else cause
+        return Kind.STALE_CACHE, ". ".join(filter(None, [cause, mistake, _CACHE_ADVICE]))
     if mistake:
         return Kind.MISMATCH, mistake
     return _undefined_memory(bench, call, expected)

@@ -53,7 +53,7 @@ class Operators(DispatchMode):
             targets |= sources  # a custom operator may write any of its arguments
         elif not func._schema.is_mutable:
             targets -= sources  # a view does no work
-        self.count += bool(targets)
+        self.count += bool(targets) and func.namespace == "aten"
         for target in targets:
             self._sources[target] |= sources
             if len(sources) > 1 and func.overloadpacket is not _aten.copy_:
