@@ -35,6 +35,7 @@ def report(
         if sheet and sheet.resolve() == page.resolve():
             raise HarnessError(f"--output and --csv both name {page}. Give each its own file.")
         overview = gather_overview(context)
+    gc.freeze()  # nor need they be walked at exit
     _write(page, render_page(overview))
     if sheet:
         _write(sheet, render_csv(overview))

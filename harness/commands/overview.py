@@ -8,15 +8,18 @@ from datetime import UTC, datetime
 
 from harness.commands.context import Context
 from harness.commands.records import known_checks, known_timings
-from harness.commands.versions import Version, list_versions
 from harness.commands.winner import verdict_for
 from harness.core.findings import Verdict
 from harness.core.problem import Problem, Spec
 from harness.core.results import Check, Counts, Environment, Method, Timing, Where
 from harness.core.standings import Standings, rank
 from harness.core.uploads import Upload
+from harness.core.variant import Variant
+from harness.ledger.checks import last_checked_hashes
+from harness.ledger.lineage import Lineage, all_lineage
 from harness.ledger.uploads import find_uploads
 from harness.popcorn.account import server_url
+from harness.workspace.variants import all_variants
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,10 @@ class Counted:
 class Overview:
     problem: Problem
     made: datetime
-    versions: Sequence[Version]
+    variants: Sequence[Variant]
+    lineage: Mapping[str, Lineage]
+    # The names of those that have changed since they were last checked.
+    edited: frozenset[str]
     # By variant name: its newest check in each environment.
     checks: Mapping[str, Sequence[Check]]
     # One for each environment and method, never compared: the board's GPU first, then the fullest.
@@ -54,8 +60,8 @@ class Overview:
 
 def gather_overview(context: Context) -> Overview:
     ledger, problem = context.ledger, context.problem
-    versions = list_versions(context)
-    hashes = {version.variant.name: version.variant.digest for version in versions}
+    variants = all_variants(context.workspace)
+    hashes = {variant.name: variant.digest for variant in variants}
     by_source = known_checks(context)
     checks = {name: by_source.get(digest, []) for name, digest in hashes.items()}
     timings = known_timings(context)
@@ -75,7 +81,13 @@ def gather_overview(context: Context) -> Overview:
     return Overview(
         problem=problem,
         made=datetime.now(UTC),
-        versions=versions,
+        variants=variants,
+        lineage=all_lineage(ledger),
+        edited=frozenset(
+            name
+            for name, digest in last_checked_hashes(ledger).items()
+            if hashes.get(name) != digest
+        ),
         checks=checks,
         standings=standings,
         counted=sorted(

@@ -4,6 +4,7 @@ import jinja2
 from markupsafe import Markup
 
 from harness.commands.overview import Overview
+from harness.commands.winner import verdict_for
 from harness.core.findings import NO_VERDICT_KINDS
 from harness.core.problem import label
 from harness.core.results import Environment, Where
@@ -15,7 +16,8 @@ from harness.report.terminal import duration, plain, quantity
 
 # Rows of a table that are shown before it has to be opened.
 OPEN_ROWS = 12
-MOST_UPLOADS = 500
+# A ranking, or the list of uploads, ends here. Every variant is in the table of variants.
+MOST_ROWS = 100
 _PLACES = {Where.EMULATOR: "Emulated {}", Where.GPU: "Local {}", Where.REMOTE: "The board's {}"}
 
 
@@ -34,16 +36,23 @@ def render_page(overview: Overview) -> str:
         "label": label,
         "place": _place,
         "method": METHOD_NAMES.get,
+        "verdict_for": verdict_for,
         "version": lambda name: split_name(name)[1],
     }
     templates.globals |= {
         "charts": charts,
         "INTERVAL_LEVEL": INTERVAL_LEVEL,
-        "MOST_UPLOADS": MOST_UPLOADS,
+        "MOST_ROWS": MOST_ROWS,
         "NO_VERDICT_KINDS": NO_VERDICT_KINDS,
         "OPEN_ROWS": OPEN_ROWS,
     }
-    return templates.get_template("page.html").render(vars(overview))
+    # Each variant's score in the first standings that has it.
+    scores = {
+        entry.variant: (entry.score_ns.value, standings)
+        for standings in reversed(overview.standings)
+        for entry in standings.entries
+    }
+    return templates.get_template("page.html").render(vars(overview), scores=scores)
 
 
 def _place(environment: Environment) -> str:

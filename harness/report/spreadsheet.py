@@ -17,7 +17,7 @@ CASE_COLUMNS = ("case", "mean_ns", "error_ns", "samples")
 
 
 def render_csv(overview: Overview) -> str:
-    current = {version.variant.digest for version in overview.versions}
+    current = {variant.digest for variant in overview.variants}
     text = io.StringIO()
     # Where the separator is a semicolon, a spreadsheet would split an unquoted cell at one.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
