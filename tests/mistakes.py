@@ -168,6 +168,11 @@ BODIES = {
             partials = [product(a * (slice_of == i), data) for i in range(k // 128)]
             return torch.stack(partials).float().sum(0).bfloat16()
         """,
+    "bf16_interleaved_partials": """
+        def custom_kernel(data):
+            a, slice_of = on_grid(data[0]), torch.arange(data[0].shape[1], device="cuda") // 32 % 3
+            return sum(product(a * (slice_of == i), data) for i in range(3))
+        """,
     "ties_away": _returning(
         "product(blockwise(data[0], lambda top: (top / 0.875).log2().floor() - 2,"
         " lambda x: (x + 0.5).floor()), data)"

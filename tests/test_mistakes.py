@@ -55,6 +55,7 @@ def test_a_harmless_file_has_no_findings(results, name):
         ("cache_of_views", "stale-cache", "stale cache"),
         ("cache_holding_only_the_last", "stale-cache", "stale cache"),
         ("bf16_partials", "mismatch", "partial sums rounded to bf16"),
+        ("bf16_interleaved_partials", "mismatch", "partial sums are rounded to bf16"),
         ("ties_away", "mismatch", "tie rounding"),
         ("scale_by_floor", "mismatch", "scale rule: it takes floor"),
         ("scale_by_ceil", "mismatch", "scale rule: it takes ceil(log2(max / 6))"),

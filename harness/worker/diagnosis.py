@@ -10,7 +10,13 @@ from typing import Any
 from harness.core.findings import Finding, Kind, error
 from harness.core.problem import label
 from harness.worker.bench import Bench, Call, Stop
-from harness.worker.mismatch import count_wrong, describe, has_new_nan, type_problem
+from harness.worker.mismatch import (
+    count_wrong,
+    describe,
+    has_new_nan,
+    is_rounding_noise,
+    type_problem,
+)
 from harness.worker.operators import POISON
 from harness.worker.recycling import Reuse
 from harness.worker.tensors import clone, map_tensors, tensors_in
@@ -81,10 +87,10 @@ def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, 
         return Kind.STALE_CACHE, ". ".join(filter(None, [cause, mistake, _CACHE_ADVICE]))
     if mistake:
         return Kind.MISMATCH, mistake
-    return _undefined_memory(bench, call, expected)
+    return _other_cause(bench, call, expected)
 
 
-def _undefined_memory(bench: Bench, call: Call, expected: Any) -> tuple[Kind, str]:
+def _other_cause(bench: Bench, call: Call, expected: Any) -> tuple[Kind, str]:
     poisoned = expected is not None and has_new_nan(call.output, expected)
     clean = bench.statement.generate(call.spec)
     if _right_when_reloaded(bench, call, clean, POISON):
@@ -99,6 +105,11 @@ def _undefined_memory(bench: Bench, call: Call, expected: Any) -> tuple[Kind, st
     if poisoned and not _nan_with_zeroed_memory(bench, call):
         return Kind.UNINITIALISED_MEMORY, (
             "They hold what `torch.empty` gave: part of the output or a buffer is never written"
+        )
+    if expected is not None and is_rounding_noise(call.output, expected):
+        return Kind.MISMATCH, (
+            "The errors are tiny beside a typical value, as when partial sums are rounded to bf16: "
+            "keep them in float32"
         )
     return Kind.MISMATCH, ""
 

@@ -42,6 +42,16 @@ def has_new_nan(output: Any, expected: Any) -> bool:
     return any(bool((got.isnan() & ~right.isnan()).any()) for got, right in pairs)
 
 
+def is_rounding_noise(output: Any, expected: Any) -> bool:
+    """Whether the errors are everywhere, and as small as a few roundings to bf16 would make them."""
+    for got, right in zip(tensors_in(output), tensors_in(expected), strict=True):
+        errors, typical = (got.float() - right.float()).abs(), right.float().abs().mean()
+        small = errors.mean() < typical / 128 and errors.max() < typical / 8
+        if not (small and (errors > 0).float().mean() > 0.1):
+            return False
+    return True
+
+
 def describe(output: Any, expected: Any) -> tuple[str, str] | None:
     """A headline and some lines of evidence for the first wrong tensor."""
     pairs = list(zip(tensors_in(output), tensors_in(expected), strict=True))
