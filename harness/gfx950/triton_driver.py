@@ -41,10 +41,17 @@ def install(patches: Patches, machine: Machine) -> None:
 
 @dataclass(frozen=True)
 class Function:
-    """What stands for the HIP function handle of a compiled kernel."""
-
     kernel: Kernel
     casts_to_pointer: bool
+
+
+# By HIP function handle. As on the runner, a handle is an integer and is never unloaded.
+_functions: dict[int, Function] = {}
+
+
+def kernel_of(handle: int) -> Kernel | None:
+    """The kernel behind `CompiledKernel.function`, for code that launches it through HIP."""
+    return _functions[handle].kernel if handle in _functions else None
 
 
 class EmulatorDriver(DriverBase):  # type: ignore[misc]
@@ -108,7 +115,8 @@ class EmulatorDriver(DriverBase):  # type: ignore[misc]
         kernel = from_assembly(self._files[".amdgcn"].read_text(), name)
         function = Function(kernel, b"tt.int_to_ptr" in self._files[".ttgir"].read_bytes())
         spilt = kernel.descriptor["private_segment_fixed_size"] // 4
-        return function, function, kernel.metadata[".vgpr_count"], spilt, kernel.max_threads
+        _functions[handle := id(function)] = function
+        return handle, handle, kernel.metadata[".vgpr_count"], spilt, kernel.max_threads
 
 
 class Launcher:
@@ -117,7 +125,7 @@ class Launcher:
         self._signature = dict(source.signature)
 
     def __call__(self, *call: Any) -> None:
-        grid, (_, function, packed, description, enter, leave), values = (
+        grid, (_, handle, packed, description, enter, leave), values = (
             call[:3],
             call[3:9],
             call[9:],
@@ -125,7 +133,7 @@ class Launcher:
         if len(values) != len(self._signature):
             expected = len(self._signature)
             raise TypeError(f"the kernel takes exactly {expected} arguments ({len(values)} given)")
-        warps, _, shared = packed
+        function, (warps, _, shared) = _functions[handle], packed
         arguments, memory = _pack(self._signature, values)
         if function.casts_to_pointer:
             memory += placement.device_regions()

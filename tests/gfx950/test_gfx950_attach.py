@@ -16,6 +16,7 @@ from harness.core.errors import Unsupported
 from harness.gfx950 import scheduler
 from harness.gfx950.attach import attach, attached
 from harness.gfx950.launch import MemoryFault
+from harness.gfx950.triton_driver import kernel_of
 
 pytestmark = pytest.mark.usefixtures("machine")
 
@@ -198,6 +199,7 @@ def test_a_compiled_kernel_can_be_launched_directly_with_integer_pointers():
     compiled = scale.warmup(x, out, 2.0, 256, grid=(1,))
     compiled[(1, 1, 1)](x.data_ptr(), out.data_ptr(), 5.0, 256)
     assert out.tolist() == [5] * 256
+    assert (kernel_of(int(compiled.function)).name, kernel_of(0)) == ("scale", None)
 
 
 def test_pointers_loaded_from_memory_reach_any_live_tensor():
