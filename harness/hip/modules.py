@@ -46,7 +46,7 @@ def load_module(path: Path, source: Source | None, toolchain: Toolchain) -> Code
         return module
     # The kernels of one code object share its lines.
     lines = tuple(_placed(next(iter(module.kernels.values())), path, source, toolchain))
-    command = toolchain.tool("llvm-cxxfilt"), "--no-params", *module.kernels
+    command = [str(toolchain.tool("llvm-cxxfilt")), "--no-params", *module.kernels]
     names = subprocess.check_output(command, text=True).splitlines()
     kernels = {
         symbol: replace(

@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import Unsupported
+from harness.gfx950 import triton_driver
 from harness.gfx950.code_object import CodeObject
 from harness.gfx950.facade.runtime import NOMINAL_MS, Properties
+from harness.gfx950.kernel import Kernel
 from harness.gfx950.launch import KernelFault
 from harness.gfx950.machine import Machine
 from harness.hip import modules
@@ -128,16 +130,25 @@ class Runtime:
         if handle in self._imitated:
             self._imitated[handle].launch(modules.packed_buffer(extra), sizes, self._memory)
             return
-        if handle and handle not in self._symbols:
-            raise Unsupported("the file launches a kernel that it did not load through HIP")
-        if not handle:
-            logs = [f": {program.log}" for program in self._programs.values() if program.log]
-            raise KernelFault("".join(["a kernel that was never loaded is launched", *logs[-1:]]))
-        module, name = self._symbol(handle)
-        kernel = module.kernels[name]
+        kernel = self._kernel(handle)
         packed = modules.pack(kernel, arguments) if arguments else modules.packed_buffer(extra)
         memory = self._memory.regions(modules.pointers(kernel, packed))
         self._machine.launch(kernel, packed, sizes[:3], sizes[3:], dynamic_lds=lds, memory=memory)
+
+    def _kernel(self, handle: int) -> Kernel:
+        if handle in self._symbols:
+            module, name = self._symbol(handle)
+            return module.kernels[name]
+        if not handle:
+            logs = [f": {program.log}" for program in self._programs.values() if program.log]
+            raise KernelFault("".join(["a kernel that was never loaded is launched", *logs[-1:]]))
+        kernel = triton_driver.kernel_of(handle)
+        if kernel is None:
+            raise Unsupported("the file launches a kernel that neither HIP nor Triton loaded")
+        if any("harness/standin/" in line.file for line in kernel.lines):
+            reason = "the stand-in's takes other arguments; set aiter_source to a checkout"
+            raise Unsupported(f"the file launches aiter's {kernel.name} through HIP, but {reason}")
+        return kernel
 
     def _register_symbol(self, image: int, handle: int, name: int) -> None:
         self._symbols[handle] = image, _text(name)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 from harness.core.errors import Unsupported
 from harness.gfx950.launch import KernelFault
@@ -135,6 +137,21 @@ def test_the_narrow_floats_round_as_torch_does(launch):
     assert torch.equal(brains, x.bfloat16().abs() + 1)
     assert torch.equal(old, x.bfloat16())
     assert sums[:4].tolist() == [22, 21, 21, 0]
+
+
+@triton.jit
+def increment(x):
+    tl.store(x, tl.load(x) + 1)
+
+
+def test_a_triton_kernel_is_launched_by_its_handle(hip):
+    x = torch.zeros(1, device="cuda")
+    kernel = ctypes.c_void_p(increment[(1,)](x, num_warps=1).function)
+    pointers = [ctypes.c_void_p(address) for address in (x.data_ptr(), 0, 0)]  # Two for scratch.
+    arguments = (ctypes.c_void_p * 3)(*map(ctypes.addressof, pointers))
+    hip.hipModuleLaunchKernel(kernel, 1, 1, 1, 64, 1, 1, 0, None, arguments, None)
+    torch.cuda.synchronize()
+    assert x.item() == 2
 
 
 def test_hiprtc_answers_a_compile_error_with_its_status(hip):

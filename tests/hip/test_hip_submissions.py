@@ -50,7 +50,9 @@ def test_hip_quant_passes_in_two_launches_without_a_warning(toolchain, tmp_path)
     result = check(harness, HIP_QUANT)
     assert (result["verdict"], result["findings"]) == ("pass", [])
     assert {case["counts"]["launches"] for case in result["cases"][1:]} == {2}
-    assert "v_cvt_scalef32_pk_fp4_bf16" in harness("inspect", "hip_v1", "--json").stdout
+    shown = harness("inspect", "hip_v1", "--asm").stdout
+    assert "quantise:" in shown
+    assert "v_cvt_scalef32_pk_fp4_bf16" in shown
 
 
 @pytest.mark.slow
