@@ -1,5 +1,7 @@
 """`harness doctor`."""
 
+import pytest
+
 from tests.loopback import CLI_ID, write_id
 from tests.workspaces import Harness, make_workspace
 
@@ -37,6 +39,7 @@ def test_it_goes_on_past_a_broken_workspace_and_a_broken_torch(harness):
     assert "libtorch is missing" in items["gpu"]["advice"]
 
 
+@pytest.mark.slow
 def test_the_reference_is_held_against_aiter(tmp_path):
     harness = Harness(make_workspace(tmp_path / "workspace", tests=CASES))
     assert items_of(harness("doctor", "--emulated", "--json"))["reference"]["health"] == "ok"
