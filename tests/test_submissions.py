@@ -9,10 +9,10 @@ from tests.workspaces import ROOT, Harness, make_workspace
 
 # One case for each path that a file might take: M up to 32, up to 128, and above.
 SMALL_CASES = {
-    "tests": [{"m": 64, "n": 128, "k": 512, "seed": 1}],
+    "tests": [{"m": 64, "n": 256, "k": 512, "seed": 1}],
     "benchmarks": [
         {"m": 4, "n": 192, "k": 512, "seed": 2},
-        {"m": 160, "n": 128, "k": 512, "seed": 3},
+        {"m": 160, "n": 256, "k": 512, "seed": 3},
     ],
     "probes": None,
 }

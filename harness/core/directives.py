@@ -19,7 +19,9 @@ class Directive:
 def read_directives(text: str) -> list[Directive]:
     directives = []
     in_header = True
-    for number, line in enumerate(text.splitlines(), start=1):
+    # Nothing after the line of the last marker matters, and most files have theirs at the top.
+    end = text.find("\n", text.rfind("!POPCORN") + 1)
+    for number, line in enumerate(text[: end if end >= 0 else None].splitlines(), start=1):
         in_header = in_header and line.startswith(("#", "//"))
         if line.startswith(_MARKERS) and (words := line.split())[0] in _MARKERS:
             key = words[1].lower() if words[1:] else ""

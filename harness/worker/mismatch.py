@@ -43,7 +43,7 @@ def has_new_nan(output: Any, expected: Any) -> bool:
 
 
 def is_rounding_noise(output: Any, expected: Any) -> bool:
-    """Whether the errors are everywhere, and as small as a few roundings to bf16 would make them."""
+    """Whether the errors are everywhere, and as small as a few roundings to bf16 make them."""
     for got, right in zip(tensors_in(output), tensors_in(expected), strict=True):
         errors, typical = (got.float() - right.float()).abs(), right.float().abs().mean()
         small = errors.mean() < typical / 128 and errors.max() < typical / 8
