@@ -4,10 +4,10 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from harness.core.findings import Finding, Kind, Verdict, error, verdict_of
 from harness.core.jobs import Job
@@ -26,6 +26,8 @@ CASE_BUDGET_S = 3.0
 # Real work cannot beat an empty kernel; the margin allows for the timer's jitter.
 IMPOSSIBLE_SHARE = 0.9
 _SEEDS_PER_ROUND = 10_000
+
+_Measure: TypeAlias = Callable[[Callable[[], Any]], tuple[float | None, Any]]
 
 
 def time_cases(bench: Bench) -> None:
@@ -65,28 +67,35 @@ def impossible_time(bench: Bench, spec: Spec, values: Any) -> list[Finding]:
 
 
 def sample_case(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> list[float]:
+    first_step = bench.job.seed_offset * _SEEDS_PER_ROUND
+    cases = (reseeded(spec, step) for step in itertools.count(first_step))
     times_ns: list[float] = []
-    deadline = math.inf
-    for step in itertools.count():
-        seeded = reseeded(spec, bench.job.seed_offset * _SEEDS_PER_ROUND + step)
-        data = bench.statement.generate(seeded)
-        values = clone(data)
-        with bench.guard(f"timing {label(spec)}"):
-            # The first call compiles, and the board does not time it either.
-            call = partial(bench.kernel, data)
-            time_ns, output = stopwatch.measure(call) if step else (None, call())
-        if said := complaint(bench, values, output):
-            message = (
-                f"{label(spec)}: wrong while being timed, at seed {seeded.get('seed')}: {said}"
-            )
-            raise Stop(error(Kind.MISMATCH, message))
-        del output
-        deadline = min(deadline, time.monotonic() + CASE_BUDGET_S)
-        times_ns += [] if time_ns is None else [time_ns]
-        enough = bench.job.samples if time.monotonic() < deadline else 0
-        if len(times_ns) >= max(enough, FEWEST_SAMPLES):
-            break
+    # The first call compiles, and the board does not time it either.
+    with bench.guard(f"warming up on {label(spec)}"):
+        wrong = _sample(bench, next(cases), lambda call: (None, call()), times_ns)
+    deadline = time.monotonic() + CASE_BUDGET_S
+    # One guard serves all the samples, since it costs as much as one of them.
+    with bench.guard(f"timing {label(spec)}"):
+        while not wrong and len(times_ns) < (
+            bench.job.samples if time.monotonic() < deadline else FEWEST_SAMPLES
+        ):
+            wrong = _sample(bench, next(cases), stopwatch.measure, times_ns)
+    if wrong:
+        raise Stop(wrong)
     return times_ns
+
+
+def _sample(bench: Bench, spec: Spec, measure: _Measure, times_ns: list[float]) -> Finding | None:
+    """Add one call's time to `times_ns`, unless it has none. Returns a finding if it was wrong."""
+    data = bench.statement.generate(spec)
+    values = clone(data)
+    time_ns, output = measure(partial(bench.kernel, data))
+    if said := complaint(bench, values, output):
+        message = f"{label(spec)}: wrong while being timed, at seed {spec.get('seed')}: {said}"
+        return error(Kind.MISMATCH, message)
+    if time_ns is not None:
+        times_ns.append(time_ns)
+    return None
 
 
 def _device_stopwatch(job: Job) -> Stopwatch:

@@ -1,0 +1,36 @@
+"""The wall time that one timed sample costs on a GPU: `python -m benchmarks.sample_cost VARIANT`.
+
+It is the difference between a long round and a short one, so starting the process cancels out.
+Making the inputs and checking the output are included.
+"""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from harness.commands.context import open_context
+from harness.commands.target import On, choose_environment, make_job
+from harness.core.jobs import Task
+from harness.core.progress import Silent
+from harness.workspace.variants import find_variant
+
+SHORT, LONG = 3, 200
+
+
+def main(name: str) -> None:
+    with open_context(Path.cwd(), Silent()) as context:
+        variant, gpu = find_variant(context.workspace, name), choose_environment(context, On.GPU)
+        job = make_job(context, variant, gpu, Task.TIME, context.problem.timed_cases)
+        rounds = []
+        for samples in (SHORT, SHORT, LONG):  # the first compiles
+            started = time.perf_counter()
+            ((_, outcome),) = context.executor.run_all([replace(job, samples=samples)])
+            taken = sum(case.samples for case in outcome.report.times)
+            rounds.append((time.perf_counter() - started, taken))
+    _, (short_s, few), (long_s, many) = rounds
+    print(f"{(long_s - short_s) / (many - few) * 1e3:.2f} ms a sample; {short_s:.1f} s a process")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
