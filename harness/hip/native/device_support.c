@@ -14,8 +14,12 @@ typedef unsigned long Word;
 
 Word __ockl_printf_begin(Word version) { return 0; }
 Word __ockl_fprintf_stderr_begin(void) { return 0; }
-Word __ockl_printf_append_string_n(Word message, const char* text, Word size, int last) { return 0; }
-Word __ockl_fprintf_append_string_n(Word message, const char* text, Word size, int last) { return 0; }
+Word __ockl_printf_append_string_n(Word message, const char* text, Word size, int last) {
+  return 0;
+}
+Word __ockl_fprintf_append_string_n(Word message, const char* text, Word size, int last) {
+  return 0;
+}
 Word __ockl_printf_append_args(Word message, int count, Word a, Word b, Word c, Word d, Word e,
                                Word f, Word g, int last) { return 0; }
 Word __ockl_fprintf_append_args(Word message, int count, Word a, Word b, Word c, Word d, Word e,

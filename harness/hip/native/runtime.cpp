@@ -82,7 +82,8 @@ hipError_t __hipPushCallConfiguration(dim3 grid, dim3 block, size_t lds_bytes, h
   pushed[depth++ % 16] = {grid, block, lds_bytes};
   return hipSuccess;
 }
-hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* lds_bytes, hipStream_t* stream) {
+hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* lds_bytes,
+                                     hipStream_t* stream) {
   const Configuration& last = pushed[unsigned(--depth) % 16];
   *grid = last.grid, *block = last.block, *lds_bytes = last.lds_bytes, *stream = nullptr;
   return hipSuccess;
@@ -108,13 +109,16 @@ hipError_t hipModuleLoad(hipModule_t* module, const char* path) {
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
   return forward("load_image", module, image);
 }
-hipError_t hipModuleLoadDataEx(hipModule_t* module, const void* image, unsigned, hipJitOption*, void**) {
+hipError_t hipModuleLoadDataEx(hipModule_t* module, const void* image, unsigned, hipJitOption*,
+                               void**) {
   return hipModuleLoadData(module, image);
 }
 hipError_t hipModuleGetFunction(hipFunction_t* kernel, hipModule_t module, const char* name) {
   return forward("find_kernel", kernel, module, name);
 }
-hipError_t hipGetFuncBySymbol(hipFunction_t* kernel, const void* symbol) { return answer(kernel, symbol); }
+hipError_t hipGetFuncBySymbol(hipFunction_t* kernel, const void* symbol) {
+  return answer(kernel, symbol);
+}
 SUCCEEDS(hipModuleUnload(hipModule_t))
 SUCCEEDS(hipFuncSetAttribute(const void*, hipFuncAttribute, int))
 SUCCEEDS(hipFuncSetCacheConfig(const void*, hipFuncCache_t))
@@ -122,15 +126,21 @@ SUCCEEDS(hipFuncSetCacheConfig(const void*, hipFuncCache_t))
 // Memory.
 
 hipError_t hipMalloc(void** address, size_t size) { return forward("allocate", address, size); }
-hipError_t hipMallocAsync(void** address, size_t size, hipStream_t) { return hipMalloc(address, size); }
-hipError_t hipMallocManaged(void** address, size_t size, unsigned) { return hipMalloc(address, size); }
+hipError_t hipMallocAsync(void** address, size_t size, hipStream_t) {
+  return hipMalloc(address, size);
+}
+hipError_t hipMallocManaged(void** address, size_t size, unsigned) {
+  return hipMalloc(address, size);
+}
 hipError_t hipHostMalloc(void** address, size_t size, unsigned) { return hipMalloc(address, size); }
 hipError_t hipFree(void* address) { return forward("free", address); }
 hipError_t hipFreeAsync(void* address, hipStream_t) { return hipFree(address); }
 hipError_t hipHostFree(void* address) { return hipFree(address); }
 
 hipError_t hipMemset(void* to, int byte, size_t size) { return forward("fill", to, byte, 1, size); }
-hipError_t hipMemsetAsync(void* to, int byte, size_t size, hipStream_t) { return hipMemset(to, byte, size); }
+hipError_t hipMemsetAsync(void* to, int byte, size_t size, hipStream_t) {
+  return hipMemset(to, byte, size);
+}
 hipError_t hipMemsetD32(hipDeviceptr_t to, int word, size_t count) {
   return forward("fill", to, word, 4, count);
 }
@@ -142,10 +152,12 @@ hipError_t hipMemcpy(void* to, const void* from, size_t size, hipMemcpyKind kind
   bool to_gpu = kind == hipMemcpyHostToDevice || kind == hipMemcpyDeviceToDevice;
   return forward("copy", to, from, size, to_gpu);
 }
-hipError_t hipMemcpyAsync(void* to, const void* from, size_t size, hipMemcpyKind kind, hipStream_t) {
+hipError_t hipMemcpyAsync(void* to, const void* from, size_t size, hipMemcpyKind kind,
+                          hipStream_t) {
   return hipMemcpy(to, from, size, kind);
 }
-hipError_t hipMemcpyWithStream(void* to, const void* from, size_t size, hipMemcpyKind kind, hipStream_t) {
+hipError_t hipMemcpyWithStream(void* to, const void* from, size_t size, hipMemcpyKind kind,
+                               hipStream_t) {
   return hipMemcpy(to, from, size, kind);
 }
 hipError_t hipGetSymbolAddress(void** address, const void* symbol) {
@@ -182,7 +194,9 @@ SUCCEEDS(hipEventSynchronize(hipEvent_t))
 SUCCEEDS(hipEventQuery(hipEvent_t))
 SUCCEEDS(hipEventDestroy(hipEvent_t))
 hipError_t hipStreamCreate(hipStream_t* stream) { return answer(stream, &properties); }
-hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned) { return hipStreamCreate(stream); }
+hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned) {
+  return hipStreamCreate(stream);
+}
 hipError_t hipEventCreate(hipEvent_t* event) { return answer(event, &properties); }
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned) { return hipEventCreate(event); }
 hipError_t hipEventElapsedTime(float* ms, hipEvent_t, hipEvent_t) { return answer(ms, nominal_ms); }

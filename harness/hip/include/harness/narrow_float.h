@@ -66,18 +66,13 @@
   };                                                                                          \
   HARNESS_ANY float __##WORD##2float(T a) { return a; }                                       \
   HARNESS_ANY T __float2##WORD(float a) { return a; }                                         \
-  HARNESS_ANY T __float2##WORD##_rn(float a) { return a; }                                    \
   HARNESS_ANY T __double2##WORD(double a) { return a; }                                       \
-  HARNESS_ANY T __int2##WORD##_rn(int a) { return a; }                                        \
   HARNESS_ANY unsigned short __##WORD##_as_ushort(T a) { return a.__x; }                      \
   HARNESS_ANY short __##WORD##_as_short(T a) { return a.__x; }                                \
   HARNESS_ANY T __ushort_as_##WORD(unsigned short bits) { return T##_raw{bits}; }             \
   HARNESS_ANY T __short_as_##WORD(short bits) { return __ushort_as_##WORD(bits); }            \
-  HARNESS_ANY T2 make_##WORD##2(T low, T high) { return {low, high}; }                        \
   HARNESS_ANY T2 __halves2##WORD##2(T low, T high) { return {low, high}; }                    \
   HARNESS_ANY T2 __##WORD##2##WORD##2(T a) { return {a, a}; }                                 \
-  HARNESS_ANY T2 __float2##WORD##2_rn(float a) { return {a, a}; }                             \
-  HARNESS_ANY T2 __floats2##WORD##2_rn(float low, float high) { return {low, high}; }         \
   HARNESS_ANY T2 __float22##WORD##2_rn(float2 a) { return {a.x, a.y}; }                       \
   HARNESS_ANY float2 __##WORD##22float2(T2 a) { return make_float2(a.x, a.y); }               \
   HARNESS_ANY T __low2##WORD(T2 a) { return a.x; }                                            \
@@ -128,7 +123,7 @@
   HARNESS_SHUFFLE(T, T2, __shfl_down, unsigned)                                               \
   HARNESS_SHUFFLE(T, T2, __shfl_xor, int)
 
-// The packed atomic add. One value is added as a pair whose other half is -0, which changes nothing.
+// The packed atomic add. A single value is paired with -0, which changes nothing.
 #define HARNESS_ATOMIC_ADD(T, T2, ELEMENT, BUILTIN)                                        \
   HARNESS_GPU T2 unsafeAtomicAdd(T2* address, T2 value) {                                  \
     using Pair = ELEMENT __attribute__((ext_vector_type(2)));                              \
