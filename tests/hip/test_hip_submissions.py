@@ -51,7 +51,7 @@ def test_hip_quant_passes_in_two_launches_without_a_warning(toolchain, tmp_path)
     assert (result["verdict"], result["findings"]) == ("pass", [])
     assert {case["counts"]["launches"] for case in result["cases"][1:]} == {2}
     shown = harness("inspect", "hip_v1", "--asm").stdout
-    assert "quantise:" in shown
+    assert "  quantise" in shown.splitlines()
     assert "v_cvt_scalef32_pk_fp4_bf16" in shown
 
 
