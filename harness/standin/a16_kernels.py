@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from harness.standin.quantiser import _mxfp4_quant_op
-from harness.standin.tiles import multiply_tile, steps_fit, tile_count
+from harness.standin.tiles import make_kernel_repr, multiply_tile, steps_fit, tile_count
 from harness.standin.tuning import Config, get_gemm_config
 
 
@@ -67,3 +67,8 @@ def _gemm_a16wfp4_preshuffle_kernel(
         BLOCK_SIZE_M, BLOCK_SIZE_N, BLOCK_SIZE_K, NUM_KSPLIT, SPLITK_BLOCK_SIZE, EVEN_K,
         cache_modifier, QUANTISE=_mxfp4_quant_op, SHUFFLED_SCALES=True, SHUFFLED_B=True,
     )  # fmt: skip
+
+
+# Files that copy these kernels import the hooks that name them.
+_gemm_a16wfp4_repr = make_kernel_repr("_gemm_a16wfp4_kernel", [])
+_gemm_a16wfp4_preshuffle_repr = make_kernel_repr("_gemm_a16wfp4_preshuffle_kernel", [])
