@@ -15,6 +15,8 @@ from harness.core.problem import SUBMISSION_FILE, Problem
 from harness.core.variant import Variant
 
 ENTRY_POINT = "custom_kernel"
+# What every reference.py of a task has, whoever wrote it.
+_REFERENCE_INTERFACE = frozenset({"generate_input", "ref_kernel", "check_implementation"})
 # With any of these a file can define a name that its syntax does not show.
 _DYNAMIC_NAMES = frozenset(
     {"*", "exec", "globals", "locals", "vars", "setattr", "__dict__", "__getattr__", "modules"}
@@ -22,6 +24,7 @@ _DYNAMIC_NAMES = frozenset(
 _CATCHES_IMPORT_ERROR = re.compile(r"\b(ImportError|ModuleNotFoundError|(Base)?Exception)\b")
 _NEVER_TRUE_ON_IMPORT = re.compile(r"(\w+\.)?TYPE_CHECKING|__name__ == '__main__'")
 _PASTED_TITLE = re.compile(r"[\w.-]+( +[\w#.:-]+)+")
+_TOP_LEVEL_NAME = re.compile(r"^(?:def )?(\w+)(?:\(| = )", re.MULTILINE)
 _NEWER_F_STRING = re.compile(r"f-string.*(unmatched|backslash)")
 
 
@@ -46,7 +49,11 @@ def python_findings(variant: Variant, problem: Problem) -> list[Finding]:
         return [error(Kind.SYNTAX, f"Python cannot compile the file: {reason}. Correct it.")]
     if line := _stray_first_word(tree):
         return [_pasted_title(variant.source.splitlines()[line - 1].decode("utf-8-sig"), line)]
-    return [*_missing_entry_point(tree), *_missing_modules(tree, variant, problem)]
+    return [
+        *_missing_entry_point(tree),
+        *_missing_modules(tree, variant, problem),
+        *_local_reference_names(tree, problem),
+    ]
 
 
 def _syntax_finding(variant: Variant, invalid: SyntaxError) -> Finding:
@@ -138,15 +145,68 @@ def _local_module(module: str, path: Path) -> str | None:
     return f"importing from your {module} folder" if module == folder.name else None
 
 
+def _local_reference_names(tree: ast.Module, problem: Problem) -> Iterator[Finding]:
+    """Without the task's evaluator, reference.py is the workspace's own and has other helpers."""
+    if "eval.py" in problem.files:
+        return
+    first_lines: dict[str, int] = {}
+    for line, name in sorted(_reference_names(tree, problem.files.get("reference.py", ""))):
+        if name not in _REFERENCE_INTERFACE and not name.startswith(("*", "__")):
+            first_lines.setdefault(name, line)
+    for name, line in first_lines.items():
+        message = (
+            f"the board's reference.py is another file than this workspace's, and may have no "
+            f"`{name}`. Copy the code in."
+        )
+        yield warning(Kind.IMPORT, message, line)
+
+
+def _reference_names(tree: ast.Module, reference: str) -> Iterator[tuple[int, str]]:
+    """The line and the name of each thing that the file takes from the module `reference`."""
+    reached = [node for node, reach in _statements(tree) if reach is not _Reach.NEVER]
+    aliases: set[str] = set()
+    starred: set[str] = set()
+    for node in reached:
+        match node:
+            case ast.Import(names):
+                aliases |= {each.asname or each.name for each in names if each.name == "reference"}
+            case ast.ImportFrom("reference", names, 0):
+                yield from ((each.lineno, each.name) for each in names)
+                if names[0].name == "*":
+                    starred = set(_TOP_LEVEL_NAME.findall(reference)) - _bound_names(tree)
+    parts = (part for node in reached for part in ast.iter_child_nodes(node))
+    for used in (each for part in parts if isinstance(part, ast.expr) for each in ast.walk(part)):
+        match used:
+            case ast.Attribute(ast.Name(module), name) if module in aliases:
+                yield used.lineno, name
+            case ast.Name(name) if name in starred:
+                yield used.lineno, name
+
+
+def _bound_names(tree: ast.Module) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.FunctionDef(name):
+                names.add(name)
+    return names
+
+
 def _imports(tree: ast.Module) -> Iterator[tuple[str, int, _Reach]]:
     """Each imported top-level module, in order, with its line. A relative import's is `.`."""
-    stack: list[tuple[ast.AST, _Reach]] = [(tree, _Reach.ALWAYS)]
-    while stack:
-        node, reach = stack.pop()
+    for node, reach in _statements(tree):
         if isinstance(node, ast.Import):
             yield from ((each.name.partition(".")[0], node.lineno, reach) for each in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield "." if node.level else (node.module or "").partition(".")[0], node.lineno, reach
+
+
+def _statements(tree: ast.Module) -> Iterator[tuple[ast.AST, _Reach]]:
+    """Each node outside an expression, in order, with its reach."""
+    stack: list[tuple[ast.AST, _Reach]] = [(tree, _Reach.ALWAYS)]
+    while stack:
+        node, reach = stack.pop()
+        yield node, reach
         blocks = (each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
         stack += reversed([(each, min(reach, _reach(node, each))) for each in blocks])
 

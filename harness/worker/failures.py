@@ -4,6 +4,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -50,7 +51,7 @@ def gap_behind(exception: BaseException, job: Job) -> Finding | None:
             return warning(Kind.UNSUPPORTED, str(cause), line)
         if isinstance(cause, MemoryError | torch.OutOfMemoryError):
             return warning(Kind.HARNESS_FAULT, f"out of memory here: {summary(cause)}", line)
-        if isinstance(cause, ImportError) and _only_on_the_runner(cause, job):
+        if _only_on_the_runner(cause, job):
             return warning(Kind.UNSUPPORTED, f"{cause}; the board's runner may have it", line)
         if is_foreign(job) and type(cause).__name__ in _WRONG_GPU_ERRORS:
             return warning(Kind.OTHER_GPU, f"does not compile for this GPU: {summary(cause)}", line)
@@ -97,11 +98,17 @@ def _top_module(exception: ImportError) -> str:
     return (exception.name or "").partition(".")[0]
 
 
-def _only_on_the_runner(exception: ImportError, job: Job) -> bool:
+def _only_on_the_runner(exception: BaseException, job: Job) -> bool:
     # Without the task's evaluator, reference.py is the workspace's own and has other helpers.
-    if exception.name == "reference":
+    if _module_found_wanting(exception) == "reference":
         return "eval.py" not in job.files
     return isinstance(exception, ModuleNotFoundError) and exception.name in job.runner_modules
+
+
+def _module_found_wanting(exception: BaseException) -> str | None:
+    if isinstance(exception, AttributeError) and isinstance(exception.obj, ModuleType):
+        return exception.obj.__name__
+    return exception.name if isinstance(exception, ImportError) else None
 
 
 def _traceback(exception: BaseException) -> str:

@@ -171,3 +171,20 @@ def test_a_name_that_the_server_rejects_is_an_error(name):
 def test_our_own_names_pass():
     paths = list((ROOT / "submissions").glob("*.py"))
     assert paths and not any(name_findings(Variant(path, b"")) for path in paths)
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        ("from reference import ref_kernel, quantise as q\n", 1),
+        ("import reference\nreference.ref_kernel(reference.quantise)\nreference.quantise\n", 2),
+        ("def f():\n    return [ref.quantise(x) for x in ()]\nimport reference as ref\n", 2),
+        ("from reference import *\ndef multiply(): ...\nmultiply(quantise)\n", 3),
+    ],
+)
+def test_a_helper_of_the_workspaces_own_reference_is_a_warning(findings_of, source, line):
+    own = replace(PROBLEM, files={"reference.py": "def quantise(x): ...\ndef multiply(): ...\n"})
+    (finding,) = findings_of(source + KERNEL, own)
+    assert (finding.kind, finding.severity, finding.line) == (Kind.IMPORT, WARNING, line)
+    assert "`quantise`" in finding.message
+    assert findings_of(source + KERNEL, replace(own, files={**own.files, "eval.py": ""})) == []
