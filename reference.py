@@ -23,8 +23,9 @@ def generate_input(m: int, n: int, k: int, seed: int) -> input_t:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     generator = torch.Generator(device=device)
     generator.manual_seed(seed)
-    a = torch.randn((m, k), device=device, generator=generator).bfloat16()
-    b = torch.randn((n, k), device=device, generator=generator).bfloat16()
+    # Every dtype in this file is named, since a submission may change torch's default.
+    a = torch.randn((m, k), dtype=torch.float32, device=device, generator=generator).bfloat16()
+    b = torch.randn((n, k), dtype=torch.float32, device=device, generator=generator).bfloat16()
     return pack_input(a, b)
 
 
@@ -67,7 +68,7 @@ def quantise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 def dequantise(codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     """The float32 values (rows, k) that `quantise`'s results stand for."""
-    levels = torch.tensor(LEVELS, device=codes.device)
+    levels = torch.tensor(LEVELS, dtype=torch.float32, device=codes.device)
     levels = torch.cat([levels, -levels])
     # Byte -> (low code's value, high code's value), gathered as one eight-byte word.
     pairs = torch.stack([levels.repeat(16), levels.repeat_interleave(16)], dim=1).view(torch.int64)

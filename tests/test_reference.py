@@ -137,3 +137,15 @@ def test_codes_move_by_the_layouts_formula_and_back(row_tiles, column_tiles):
     place = n // 16 * 16 * columns + c // 16 * 256 + n % 16 * 16 + c % 16
     assert torch.equal(shuffled.flatten()[place], table)
     assert torch.equal(reference.unshuffle_codes(shuffled), table)
+
+
+def test_a_submission_may_change_the_default_dtype():
+    data = reference.generate_input(4, 32, 64, 1)
+    expected = reference.ref_kernel(data)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        again = reference.generate_input(4, 32, 64, 1)
+        output = reference.ref_kernel(again)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.equal(again[0], data[0]) and torch.equal(output, expected)
