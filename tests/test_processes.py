@@ -117,3 +117,9 @@ def test_an_emulator_that_is_still_getting_on_is_given_more_time(tmp_path):
     result = harness("check", "--json", *EMULATOR).results["busy"]
     assert "timeout" not in {finding["kind"] for finding in result["findings"]}
     assert [case["verdict"] for case in result["cases"]] == ["pass"] * 3
+
+
+def test_a_worker_killed_from_outside_gives_no_verdict(harness):
+    harness.add("killed", "import os\ndef custom_kernel(data):\n    os.kill(os.getpid(), 9)\n")
+    result = harness("check", "--json", *EMULATOR).results["killed"]
+    assert (result["verdict"], result["findings"][0]["kind"]) == ("unchecked", "harness-fault")

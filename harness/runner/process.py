@@ -72,7 +72,7 @@ class _Worker:
         self._report_stamp = (0, 0)  # two quick saves can share a stamp
         report = self._refresh()
         if not report.finished:
-            kind, what = stopped or (Kind.CRASH, _how_it_ended(self._status))
+            kind, what = stopped or _how_it_ended(self._status)
             report.findings.append(_interruption(report.stage, kind, what, self._stderr.text))
         return Outcome(report, self._stdout.text, self._stderr.text)
 
@@ -113,12 +113,15 @@ class _Worker:
         return self._report
 
 
-def _how_it_ended(status: int | None) -> str:
+def _how_it_ended(status: int | None) -> tuple[Kind, str]:
+    """For a worker that the harness did not stop."""
     if status is None:
-        return "was lost"
+        return Kind.CRASH, "was lost"
+    if status == -signal.SIGKILL:
+        return Kind.HARNESS_FAULT, "was killed from outside, probably for lack of memory,"
     if status < 0:
-        return f"died of signal {-status} ({signal.strsignal(-status)})"
-    return f"exited with status {status}"
+        return Kind.CRASH, f"died of signal {-status} ({signal.strsignal(-status)})"
+    return Kind.CRASH, f"exited with status {status}"
 
 
 def _interruption(stage: Stage, kind: Kind, what: str, stderr: str) -> Finding:
@@ -128,6 +131,6 @@ def _interruption(stage: Stage, kind: Kind, what: str, stderr: str) -> Finding:
         return warning(kind, f"{message}. The board does not make this call", detail=detail)
     if kind is Kind.OUTPUT_FLOOD:
         return warning(kind, f"{message}. Print less")
-    if stage.blame is Blame.HARNESS:
+    if stage.blame is Blame.HARNESS or kind is Kind.HARNESS_FAULT:
         return warning(Kind.HARNESS_FAULT, message, detail=detail)
     return error(kind, message, detail=detail)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -133,6 +134,9 @@ def _fault(main: str, phase: EvalPhase, run: _Run, cases: Sequence[BoardCase]) -
         return error(Kind.TIMEOUT, message, detail=detail)
     if run.status in _MISUSED:
         message = f"{main} rejected {_MISUSED[run.status]} (exit status {run.status})"
+        return warning(Kind.HARNESS_FAULT, message, detail=detail)
+    if run.status == -signal.SIGKILL:
+        message = f"{place} was killed from outside, probably for lack of memory"
         return warning(Kind.HARNESS_FAULT, message, detail=detail)
     if run.status not in _FINISHED:
         return _interruption(place, run, detail)

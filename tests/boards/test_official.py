@@ -124,6 +124,7 @@ def test_the_evaluators_pass_does_not_clear_a_breach_that_check_found(stats):
     [
         ("return 1 / 0", Kind.EXCEPTION, "ZeroDivisionError: division by zero"),
         ("os.abort()", Kind.CRASH, "exit status -6"),
+        ("os.kill(os.getpid(), 9)", Kind.HARNESS_FAULT, "killed from outside"),
         ("os._exit(0)", Kind.CRASH, "without reporting a pass"),
         ("import no_such_module", Kind.UNSUPPORTED, "no_such_module"),
         ("return float('nan')", Kind.HARNESS_FAULT, "usable times for 0 of 2"),

@@ -101,6 +101,7 @@ def test_the_device_is_one_mi355x():
     properties = torch.cuda.get_device_properties(0)
     assert torch.cuda.is_available() and torch.version.hip and torch.cuda.device_count() == 1
     assert (properties.multi_processor_count, properties.gcnArchName[:6]) == (256, "gfx950")
+    assert (properties.pci_bus_id, len(str(properties.uuid))) == (0, 36)
     assert triton.runtime.driver.active.get_current_target().arch == "gfx950"
     with torch.cuda.device(0), torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.current_stream().record_event().synchronize()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
+from uuid import UUID
 
 import torch
 
@@ -14,6 +15,7 @@ from harness.gfx950.facade.placement import DEVICE, device_regions, names_gpu
 from harness.gfx950.machine import COMPUTE_UNITS
 
 ARCHITECTURE = "gfx950:sramecc+:xnack-"
+_UUID = UUID(int=0)
 
 # The emulator has no times. Code that compares them gets this for everything, and so a tie.
 NOMINAL_MS = 1.0
@@ -31,11 +33,20 @@ class Properties:
     max_threads_per_block: int = 1024
     regs_per_multiprocessor: int = 131072
     shared_memory_per_block: int = lds.CAPACITY
+    shared_memory_per_block_optin: int = lds.CAPACITY
     shared_memory_per_multiprocessor: int = lds.CAPACITY
     L2_cache_size: int = 4 * 2**20
     warp_size: int = 64
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
+    clock_rate: int = 2_400_000  # kHz
+    memory_clock_rate: int = 2_000_000  # kHz
+    memory_bus_width: int = 8192
+    # These differ from card to card, so any value will do.
+    uuid: UUID = _UUID
+    pci_bus_id: int = 0
+    pci_device_id: int = 0
+    pci_domain_id: int = 0
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
