@@ -89,6 +89,7 @@ def test_the_same_file_under_two_names_is_too_close_to_call(context, harness, ca
         ("NVIDIA A100-SXM4-40GB", "", "A100"),
         ("NVIDIA L4", "", "L4"),
         ("AMD Instinct MI350X", "gfx950", "MI350X"),
+        ("AMD Instinct MI300X", "gfx942", "MI300"),
         ("AMD Radeon Graphics", "gfx950", "MI355X"),
         ("NVIDIA GeForce RTX 4090", "", "NVIDIA GeForce RTX 4090"),
     ],

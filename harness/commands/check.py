@@ -19,6 +19,8 @@ from harness.popcorn.preflight import name_findings, source_findings
 _UNRUNNABLE = {Kind.SYNTAX, Kind.ENCODING, Kind.FILE_SIZE}
 # These say little about a file that is wrong on the listed cases anyway.
 _ADVICE = {Kind.EDGE_INPUT, Kind.UNLISTED_SHAPE}
+# A busy machine can cause these in a sound file.
+_LOAD_DEPENDENT = {Kind.TIMEOUT, Kind.COLD_START, Kind.IMPOSSIBLE_TIME}
 _WORKER_COPY = re.compile(rf"/[^\s\"']*/harness-\w+/{re.escape(SUBMISSION_FILE)}")
 
 
@@ -30,7 +32,7 @@ def check_variants(
     known: dict[str, Check] = {}
     for digest in () if fresh else {variant.digest for variant in variants}:
         check = find_check(context.ledger, digest, context.problem.digest, environment, method)
-        if check and check.verdict is not Verdict.UNCHECKED:
+        if check and is_settled(check):
             known[digest] = check
     unknown = {variant.digest: variant for variant in variants if variant.digest not in known}
     known |= _run_checks(context, list(unknown.values()), environment, method)
@@ -39,6 +41,12 @@ def check_variants(
         if recorded.get(variant.name) != variant.digest:  # the same bytes under another name
             add_check(context.ledger, replace(known[variant.digest], variant=variant.name))
     return [as_named(known[variant.digest], variant) for variant in variants]
+
+
+def is_settled(check: Check) -> bool:
+    """Whether checking again would give the same verdict, however busy the machine was."""
+    errors = {finding.kind for finding in check.findings if finding.severity is Severity.ERROR}
+    return check.verdict is Verdict.PASS or bool(errors - _LOAD_DEPENDENT)
 
 
 def preflight_check(

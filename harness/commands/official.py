@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.commands.bench import Assessment
-from harness.commands.check import as_named
+from harness.commands.check import as_named, is_settled
 from harness.commands.context import Context
 from harness.commands.target import On, check_method, make_job, obstacle
 from harness.core.errors import HarnessError
@@ -104,7 +104,7 @@ def _checks(
     checks = {}
     for at, (digest, variant) in enumerate(sources.items(), start=1):
         check = None if fresh else find_check(ledger, digest, problem.digest, environment, method)
-        if not check or check.verdict is Verdict.UNCHECKED:
+        if not (check and is_settled(check)):
             context.progress.step(f"running {problem.main} on {variant.name}", at, len(sources))
             check = Check(variant.name, digest, problem.digest, environment, method)
             own = find_check(ledger, digest, problem.digest, environment, own_method)
@@ -124,7 +124,7 @@ def _test(context: Context, variant: Variant, check: Check, own: Check | None) -
     [(_, outcome)] = context.executor.run_all([_job(context, variant, check.environment, phase)])
     # The evaluator misses most breaches of the board's rules. Its pass must not clear a file in
     # which the harness's own check found one.
-    if own and verdict_of(outcome.report.findings) is Verdict.PASS:
+    if own and is_settled(own) and verdict_of(outcome.report.findings) is Verdict.PASS:
         findings += [finding for finding in own.findings if finding.severity is Severity.ERROR]
     return _with_outcome(replace(check, findings=tuple(findings)), outcome)
 

@@ -1,6 +1,7 @@
 """Choosing where a file runs, and building the jobs that run it there."""
 
 import hashlib
+import os
 from enum import StrEnum
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -17,6 +18,9 @@ from harness.core.variant import Variant
 
 # The packages whose code decides a verdict.
 _CHECKING_CODE = ("core", "gfx950", "hip", "popcorn", "runner", "standin", "worker")
+_CHECKING_COMMANDS = ("check.py", "official.py", "target.py")
+# What the emulator takes from an aiter checkout.
+_CHECKOUT_FOLDERS = ("aiter", "hsa/gfx950/f4gemm")
 
 
 class On(StrEnum):
@@ -38,7 +42,7 @@ def choose_environment(context: Context, on: On) -> Environment:
             "or `--on remote` for the board's times."
         )
     source = context.workspace.aiter_source
-    aiter = f"aiter from {source}" if source else "aiter stand-in"
+    aiter = f"aiter from {source} (state {_checkout_state(source)})" if source else "aiter stand-in"
     details = f"torch {_installed('torch')}, triton {_installed('triton')}, {aiter}"
     return Environment(Where.EMULATOR, EMULATED_GPU, details)
 
@@ -88,7 +92,8 @@ def check_method(problem: Problem) -> str:
     """A hash of how checks are made. A verdict is reused only while this stays the same."""
     limits = problem.test_timeout_s, problem.benchmark_timeout_s
     settings = repr((problem.gpu, problem.probes, sorted(problem.runner_modules), limits))
-    return hashlib.sha256((_code_digest() + settings).encode()).hexdigest()[:16]
+    code = _code_digest() + _installed("kernelguard")
+    return hashlib.sha256((code + settings).encode()).hexdigest()[:16]
 
 
 @cache
@@ -98,7 +103,21 @@ def _code_digest() -> str:
         for path in sorted((Path(harness.__file__).parent / package).rglob("*")):
             if path.is_file() and path.suffix != ".pyc":
                 digest.update(path.read_bytes())
+    for name in _CHECKING_COMMANDS:
+        digest.update(Path(__file__).with_name(name).read_bytes())
     return digest.hexdigest()
+
+
+def _checkout_state(source: Path) -> str:
+    """A hash that changes with another commit or an edit, at the cost of one `stat` a file."""
+    stamps = [
+        (folder, name, os.lstat(f"{folder}/{name}").st_mtime_ns)
+        for part in _CHECKOUT_FOLDERS
+        for folder, _, names in os.walk(source / part)
+        for name in names
+        if not name.endswith(".pyc")
+    ]
+    return hashlib.sha256(repr(sorted(stamps)).encode()).hexdigest()[:8]
 
 
 def _installed(package: str) -> str:

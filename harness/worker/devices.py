@@ -1,6 +1,9 @@
 """Making `device="cuda"` mean the right thing: the emulator, an AMD GPU or an NVIDIA GPU."""
 
+import fcntl
 import functools
+import hashlib
+import itertools
 import os
 import re
 from importlib.metadata import PackageNotFoundError, version
@@ -16,6 +19,7 @@ from harness.gfx950.machine import Machine
 
 # ROCm often reports a generic name, so AMD GPUs fall back on their architecture.
 _AMD_ARCHITECTURES = {"gfx950": "MI355X", "gfx942": "MI300"}
+_BOARD_SPELLINGS = {"MI300X": "MI300", "MI250X": "MI250"}
 _BOARD_NAME = re.compile(r"\b(MI\d{3}[A-Z]?|G?[ABHLTV]\d{1,3}S?)\b")
 _AMD_LAUNCH_OPTIONS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint")
 
@@ -36,7 +40,7 @@ def describe_gpu() -> tuple[Environment | None, str]:
 def board_name(device_name: str, architecture: str) -> str:
     """`NVIDIA H100 80GB HBM3` is `H100` to a board."""
     if found := _BOARD_NAME.search(device_name):
-        return found[1]
+        return _BOARD_SPELLINGS.get(found[1], found[1])
     return _AMD_ARCHITECTURES.get(architecture, device_name)
 
 
@@ -49,10 +53,12 @@ def open_device(job: Job, folder: Path) -> Machine | None:
 
         machine = attach()
         install_hip(machine, Path(os.environ["HARNESS_CACHE"]), folder)
-    elif torch.version.hip:
-        return None  # the file runs as it is, with the real aiter
-    elif is_for_amd(job):
-        _ignore_amd_launch_options()
+    else:
+        claim_build_folder(job)
+        if torch.version.hip:
+            return None  # the file runs as it is, with the real aiter
+        if is_for_amd(job):
+            _ignore_amd_launch_options()
     if "aiter" in job.runner_modules:
         from harness.standin.install import install
 
@@ -60,6 +66,28 @@ def open_device(job: Job, folder: Path) -> Machine | None:
         scratch.mkdir()
         install(scratch, Path(job.aiter_source) if machine and job.aiter_source else None)
     return machine
+
+
+def claim_build_folder(job: Job) -> None:
+    """Give `load_inline` a folder for this file, which no other worker uses while this one lives.
+
+    Torch keeps one folder for each extension name, so two files could load each other's binary.
+    """
+    identity = repr((sorted(job.files.items()), job.task.value, torch.__version__))
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    for twin in itertools.count():  # the same job may be running on another GPU
+        folder = Path(os.environ["HARNESS_CACHE"], "extensions", f"{digest}-{twin}")
+        folder.mkdir(parents=True, exist_ok=True)
+        claim = os.open(folder / ".claim", os.O_CREAT | os.O_RDWR, 0o666)
+        try:
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)  # held until the process ends
+            break
+        except BlockingIOError:
+            os.close(claim)
+    # Torch would wait for ever on the lock of a worker that was killed while it compiled.
+    for stale in folder.glob("*/lock"):
+        stale.unlink()
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
 
 
 def is_for_amd(job: Job) -> bool:

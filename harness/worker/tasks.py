@@ -9,7 +9,7 @@ from harness.core.findings import Kind, warning
 from harness.core.jobs import Job, Task
 from harness.worker.audit import audit
 from harness.worker.bench import Bench, Stop
-from harness.worker.devices import describe_gpu, open_device
+from harness.worker.devices import claim_build_folder, describe_gpu, open_device
 from harness.worker.journal import Journal
 from harness.worker.official import evaluate
 from harness.worker.phases import probe_phase, survey, test_phase
@@ -34,6 +34,7 @@ def perform(job: Job, journal: Journal, folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
     if job.evaluator:
+        claim_build_folder(job)
         evaluate(job.evaluator, journal, folder)
         return
     sys.path.insert(0, str(folder))
