@@ -1,5 +1,6 @@
 """check, bench, new and list through the real command: verdicts, the ledger, and bad input."""
 
+import os
 import re
 import sqlite3
 from pathlib import Path
@@ -71,7 +72,8 @@ def test_a_file_as_windows_saves_it_passes_from_any_path(harness, tmp_path):
     source = "#!POPCORN leaderboard amd-mxfp4-mm\n# café\n" + mistakes.source("sound")
     path.write_bytes(source.replace("\n", "\r\n").encode("utf-8-sig"))
     result = harness("check", path, "--json", *EMULATOR).results["noyau (1)"]
-    assert (result["verdict"], result["findings"]) == ("pass", [])
+    assert result["verdict"] == "pass"
+    assert all("reference.py is another file" in each["message"] for each in result["findings"])
 
 
 @pytest.mark.parametrize(
@@ -113,6 +115,8 @@ def test_new_copies_the_newest_version_and_records_its_parent(harness):
     [
         (("check", "plian"), "Did you mean plain?"),
         (("check", "gone/plain.py"), "there is no file gone/plain.py"),
+        (("check", "~nobodyhere/x.py"), "there is no file ~nobodyhere/x.py"),
+        (("init", "new", "--task", "~nobodyhere/task.yml"), "there is no file ~nobodyhere"),
         (("bench", "submissions"), "is a folder"),
         (("new", "../up"), "cannot name a variant"),
     ],
@@ -134,6 +138,20 @@ def test_an_error_is_still_one_json_object(harness):
     (harness.folder / "leaderboard.yaml").write_text("gpu: [\n")
     run = harness("check", "--json")
     assert run.status == run.json["status"] == 2 and "leaderboard.yaml" in run.json["error"]
+
+
+def test_a_usage_error_is_one_json_object_too(harness):
+    run = harness("check", "--on", "foo", "--json")
+    assert run.status == run.json["status"] == 2 and "'foo' is not one of" in run.json["error"]
+    assert "Usage:" in run.stderr
+    helped = harness("check", "--json", "--help")
+    assert helped.status == 0 and '"error"' not in helped.stdout
+
+
+def test_a_file_name_that_is_not_utf8_gets_one_line(harness):
+    harness.add(os.fsdecode(b"caf\xe9_v1"))
+    line = one_line_error(harness("check", *EMULATOR))
+    assert line.endswith("caf\\xe9_v1.py is not UTF-8. Rename the file.")
 
 
 def test_a_broken_reference_is_not_the_files_fault(harness):

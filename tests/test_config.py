@@ -34,6 +34,7 @@ def test_the_shipped_problem_is_the_boards():
     [
         (CLEAN, "utf-8-sig"),
         (CLEAN, "utf-16"),
+        (CLEAN.replace("gpu: MI355X", "gpu: mi355x"), "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8"),
         (f"---\n{CLEAN}...\n", "utf-8"),
         (yaml.safe_dump(yaml.safe_load(CLEAN), sort_keys=False, indent=4), "utf-8"),

@@ -34,6 +34,11 @@ def main() -> None:
     except OSError as problem:
         place = f"{problem.filename}: " if problem.filename else ""
         _fail(f"{place}{problem.strerror or problem}. Put that right and try again.", Exit.USAGE)
+    except SystemExit as stop:
+        # Typer prints a usage error itself, and exits while it is handling it.
+        if stop.code == Exit.USAGE and (said := getattr(stop.__context__, "format_message", None)):
+            _print_error_object(said(), Exit.USAGE)
+        raise
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,6 +59,10 @@ def _options(
 
 def _fail(message: str, status: Exit) -> None:
     say(f"error: {message}", stderr=True)
+    _print_error_object(message, status)
+    sys.exit(status)
+
+
+def _print_error_object(message: str, status: Exit) -> None:
     if "--json" in sys.argv:
         print_json({"error": message, "status": status.value})
-    sys.exit(status)

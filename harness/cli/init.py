@@ -7,6 +7,7 @@ import typer
 
 from harness.commands.init import init_from_task, init_home
 from harness.core.errors import HarnessError
+from harness.core.paths import expand_home
 from harness.report.new_workspace import print_new_workspace
 
 
@@ -24,7 +25,7 @@ def init(
     name: Annotated[str | None, typer.Option(help="The board's name, with --task.")] = None,
 ) -> None:
     """Make a workspace: for the problem that ships with the harness, or for any other."""
-    folder = folder.expanduser()
+    folder = expand_home(folder)
     if board is not None and (task or name):
         raise HarnessError("--board takes the task and its name from the server. Give it alone.")
     if board is not None:
@@ -32,7 +33,7 @@ def init(
 
         made = init_from_board(folder, board, gpu)
     elif task:
-        made = init_from_task(folder, task.expanduser(), name, gpu)
+        made = init_from_task(folder, expand_home(task), name, gpu)
     elif gpu or name:
         raise HarnessError("--gpu and --name describe another problem. Add --task or --board.")
     else:

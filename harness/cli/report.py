@@ -9,6 +9,7 @@ import typer
 
 from harness.cli.options import workspace_context
 from harness.core.errors import HarnessError
+from harness.core.paths import expand_home
 from harness.report.terminal import say
 
 
@@ -43,7 +44,7 @@ def report(
 
 def _destination(path: Path, *suffixes: str) -> Path:
     """An earlier report is replaced, but a slip of the hand must not cost a variant."""
-    path = path.expanduser()
+    path = expand_home(path)
     if path.is_dir():
         raise HarnessError(f"{path} is a folder. Name a file, such as {path}/report{suffixes[0]}.")
     if path.is_file() and path.resolve().suffix.lower() not in suffixes:

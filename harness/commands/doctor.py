@@ -12,6 +12,7 @@ from pathlib import Path
 from harness.core.errors import Exit, HarnessError, Unsupported
 from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import Job, Report, Task
+from harness.core.paths import expand_home
 from harness.core.progress import Progress
 from harness.core.results import EMULATED_GPU, Environment, Where
 from harness.hip.toolchain import find_toolchain
@@ -170,7 +171,7 @@ def _identity() -> Item:
         read_id()
     except HarnessError as unusable:
         item = Item("id", Health.MISSING, "none", f"Uploads and `--on remote` need one; {unusable}")
-        exists = Path(ID_FILE).expanduser().exists()
+        exists = expand_home(ID_FILE).exists()
         return replace(item, health=Health.BROKEN, found="unusable") if exists else item
     return Item("id", Health.OK, f"in {ID_FILE}")
 

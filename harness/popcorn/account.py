@@ -2,13 +2,13 @@
 
 import os
 import re
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
 from pydantic import SecretStr
 
 from harness.core.errors import HarnessError
+from harness.core.paths import expand_home
 
 URL_VARIABLE = "POPCORN_API_URL"
 DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
@@ -33,7 +33,7 @@ def server_url() -> str:
 
 def read_id() -> SecretStr:
     """The id is a password, so no message here quotes the file."""
-    path = Path(ID_FILE).expanduser()
+    path = expand_home(ID_FILE)
     if not path.is_file():
         raise HarnessError(f"there is no popcorn id, as {ID_FILE} is missing. Run {REGISTER}.")
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness.core.directives import GPU_KEYS, read_directives
 from harness.core.errors import Exit, HarnessError, Refused
+from harness.core.paths import expand_home
 from harness.core.uploads import Upload
 from harness.core.variant import Variant
 from harness.popcorn.account import URL_VARIABLE
@@ -31,7 +32,7 @@ _ERROR_EVENT = re.compile(r"Server processing error:(.*)Status Code: (\d{3})", r
 
 
 def find_program() -> str:
-    folders = os.pathsep.join((*os.get_exec_path(), str(Path(INSTALL_FOLDER).expanduser())))
+    folders = os.pathsep.join((*os.get_exec_path(), str(expand_home(INSTALL_FOLDER))))
     for name in PROGRAMS:
         if program := shutil.which(name, path=folders):
             return str(Path(program).absolute())

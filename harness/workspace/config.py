@@ -15,6 +15,11 @@ CONFIG_FILE = "leaderboard.yaml"
 SUBMISSION_SOURCE = "@SUBMISSION@"
 MAX_CONFIG_BYTES = 1_000_000
 MAX_CASES = 200
+# As the server spells them. It tells upper case from lower.
+_BOARD_GPUS = (
+    *("MI250", "MI300", "MI300x8", "MI355X"),
+    *("A100", "B200", "B200_Nebius", "H100", "L4", "L4x4", "NVIDIA", "T4"),
+)
 
 
 def _word(value: object) -> object:
@@ -65,6 +70,11 @@ class Config(_Section):
     probes: str | None = None
     runner_modules: list[str] = ["torch", "triton", "numpy"]
     aiter_source: str | None = None
+
+    @field_validator("gpu")
+    @classmethod
+    def _spell_as_the_server_does(cls, gpu: str) -> str:
+        return next((name for name in _BOARD_GPUS if name.casefold() == gpu.casefold()), gpu)
 
     @field_validator("deadline", mode="before")
     @classmethod

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import HarnessError
+from harness.core.paths import expand_home
 from harness.core.problem import Problem
 from harness.workspace.config import CONFIG_FILE, SUBMISSION_SOURCE, Config, read_config
 
@@ -93,9 +94,9 @@ def _read_named(root: Path, source: str) -> str:
 
 def _aiter_source(root: Path, config: Config) -> Path | None:
     if override := os.environ.get("HARNESS_AITER_SOURCE"):
-        folder = Path(override).expanduser().resolve()
+        folder = expand_home(override).resolve()
     elif config.aiter_source:
-        folder = (root / Path(config.aiter_source).expanduser()).resolve()
+        folder = (root / expand_home(config.aiter_source)).resolve()
     else:
         return None
     if not (folder / "aiter" / "__init__.py").is_file():

@@ -2,11 +2,13 @@
 
 import difflib
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.errors import HarnessError
+from harness.core.paths import expand_home
 from harness.core.variant import MAX_SOURCE_BYTES, Variant, split_name
 from harness.workspace.folder import Workspace
 
@@ -40,7 +42,7 @@ def find_variant(workspace: Workspace, name: str) -> Variant:
             return _load(family[-1])
         if exact and not Path(name).is_file():
             return _load(exact[0])
-    path = Path(name).expanduser()
+    path = expand_home(name)
     if path.is_file():
         return _load(path)
     if path.is_dir():
@@ -85,6 +87,9 @@ def _paths(workspace: Workspace) -> list[Path]:
 
 
 def _load(path: Path) -> Variant:
+    readable = os.fsencode(path.name).decode(errors="backslashreplace")
+    if readable != path.name:
+        raise HarnessError(f"the name of {path.parent / readable} is not UTF-8. Rename the file.")
     # One byte past the limit is enough for preflight to refuse the file.
     with path.open("rb") as file:
         return Variant(path, file.read(MAX_SOURCE_BYTES + 1))
