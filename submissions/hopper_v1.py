@@ -39,10 +39,10 @@ from task import input_t, output_t
 # PACE     Cycles from one round's prefetch to the next; 0 for no prefetcher.
 TILES = {
     (4, 2880, 512): {"BM": 8, "BN": 16, "WARPS_K": 8, "SPLIT_K": 1, "PACE": 0},
-    (16, 2112, 7168): {"BM": 16, "BN": 32, "WARPS_K": 4, "SPLIT_K": 2, "PACE": 900},
+    (16, 2112, 7168): {"BM": 16, "BN": 32, "WARPS_K": 4, "SPLIT_K": 2, "PACE": 0},
     (32, 4096, 512): {"BM": 16, "BN": 64, "WARPS_K": 4, "SPLIT_K": 1, "PACE": 0},
     (32, 2880, 512): {"BM": 16, "BN": 64, "WARPS_K": 4, "SPLIT_K": 1, "PACE": 0},
-    (64, 7168, 2048): {"BM": 64, "BN": 128, "WARPS_K": 1, "SPLIT_K": 2, "PACE": 900},
+    (64, 7168, 2048): {"BM": 64, "BN": 128, "WARPS_K": 1, "SPLIT_K": 2, "PACE": 0},
     (256, 3072, 1536): {"BM": 64, "BN": 192, "WARPS_K": 1, "SPLIT_K": 2, "PACE": 0},
 }
 SEARCH_SPACE = {
