@@ -4,7 +4,8 @@ The harness calls the public functions; docs/configuration.md describes them. Th
 never uploaded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 
@@ -15,6 +16,15 @@ from task import TestSpec, input_t, output_t
 E8M0_NAN = 0xFF
 TIES = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)
 MOST_SLICES = 32
+
+# From a block's largest magnitude to the exponent of its scale.
+ScaleRule = Callable[[torch.Tensor], torch.Tensor]
+WRONG_SCALE_RULES: dict[str, ScaleRule] = {
+    "floor(log2(max)) - 2": lambda largest: largest.log2().floor() - 2,
+    "ceil(log2(max / 6))": lambda largest: (largest / 6).log2().ceil(),
+    "round(log2(max)) - 2": lambda largest: largest.log2().round() - 2,
+    "ceil(log2(max)) - 2": lambda largest: largest.log2().ceil() - 2,
+}
 
 
 def poison_padding(data: input_t) -> input_t:
@@ -42,14 +52,14 @@ def unlisted_cases() -> list[TestSpec]:
     return [{"m": 5, "n": 192, "k": 512, "seed": 1}, {"m": 40, "n": 320, "k": 1024, "seed": 2}]
 
 
+def reference_calls() -> list[str]:
+    return ["aiter.gemm_a4w4"]
+
+
 def known_mistakes(data: input_t, previous: input_t | None) -> Iterator[tuple[str, output_t]]:
     """Each mistake, with the output that a kernel making it would give."""
-    a = data[0].float()
-    blocks = a.view(len(a), -1, GROUP)  # (row, group, value)
-    largest = blocks.abs().amax(-1, keepdim=True).clamp(min=2.0**-125)
-    exponent = largest.log2().floor()
-    right_scale = torch.exp2(exponent - 2 + (largest >= 1.75 * torch.exp2(exponent)))
-    right_a = _round(blocks, right_scale)
+    a, b = data[0].float(), data[1].float()
+    right_a = _on_grid(a)
 
     def product(left: torch.Tensor, weights: input_t = data) -> output_t:
         return reference.multiply(left, weights).bfloat16()
@@ -60,25 +70,21 @@ def known_mistakes(data: input_t, previous: input_t | None) -> Iterator[tuple[st
         yield "using the previous call's codes of B", product(right_a, (*previous[:4], data[4]))
     if previous and previous[0].shape == a.shape:
         yield "using the previous call's A", reference.ref_kernel((previous[0], *data[1:]))
-    yield (
-        "tie rounding: ties go away from zero, as in `get_triton_quant`, and must go to even",
-        product(_round(blocks, right_scale, ties="away")),
-    )
-    yield (
-        "tie rounding: ties go towards zero, and must go to even",
-        product(_round(blocks, right_scale, ties="down")),
-    )
-    rule = "and must round the block's maximum up to a power of two from 1.75, then divide by 4"
-    for name, wrong_exponent in (
-        ("floor(log2(max)) - 2", exponent - 2),
-        ("ceil(log2(max / 6))", (largest / 6).log2().ceil()),
-        ("round(log2(max)) - 2", largest.log2().round() - 2),
-        ("ceil(log2(max)) - 2", largest.log2().ceil() - 2),
-    ):
-        wrong_a = _round(blocks, torch.exp2(wrong_exponent))
-        yield f"the wrong scale rule: it takes {name}, {rule}", product(wrong_a)
+    quantisers = {
+        "tie rounding: ties go away from zero, as in `get_triton_quant`, and must go to even": (
+            partial(_on_grid, ties="away")
+        ),
+        "tie rounding: ties go towards zero, and must go to even": partial(_on_grid, ties="down"),
+    }
+    right = "and must round the block's maximum up to a power of two from 1.75, then divide by 4"
+    for name, rule in WRONG_SCALE_RULES.items():
+        quantisers[f"the wrong scale rule: it takes {name}, {right}"] = partial(_on_grid, rule=rule)
+    for mistake, quantiser in quantisers.items():
+        yield mistake, product(quantiser(a))
+    for mistake, quantiser in quantisers.items():  # some files quantise B for themselves
+        yield mistake, (quantiser(a) @ quantiser(b).T).bfloat16()
     yield "leaving A not quantised: the reference rounds A to MXFP4 first", product(a)
-    yield "leaving both A and B not quantised", (a @ data[1].float().T).bfloat16()
+    yield "leaving both A and B not quantised", (a @ b.T).bfloat16()
     yield from _layout_mistakes(right_a, data)
     yield from _rounded_partial_sums(right_a, data)
 
@@ -145,11 +151,18 @@ def _plain_scales(data: input_t) -> torch.Tensor:
     return reference.unshuffle_scales(data[4].view(torch.uint8))[:n, : k // GROUP]
 
 
-def _round(blocks: torch.Tensor, scale: torch.Tensor, ties: str = "even") -> torch.Tensor:
+def _right_rule(largest: torch.Tensor) -> torch.Tensor:
+    exponent = largest.log2().floor()
+    return exponent - 2 + (largest >= 1.75 * torch.exp2(exponent))
+
+
+def _on_grid(x: torch.Tensor, rule: ScaleRule = _right_rule, ties: str = "even") -> torch.Tensor:
+    blocks = x.view(len(x), -1, GROUP)  # (row, group, value)
+    scale = torch.exp2(rule(blocks.abs().amax(-1, keepdim=True).clamp(min=2.0**-125)))
     sizes = (blocks / scale).abs()
-    codes = torch.zeros_like(sizes, dtype=torch.long)
+    codes = torch.zeros_like(sizes, dtype=torch.uint8)
     for below, tie in enumerate(TIES):
         goes_up = ties == "away" or (ties == "even" and below % 2 == 1)
         codes += sizes >= tie if goes_up else sizes > tie
-    levels = torch.tensor(LEVELS, device=blocks.device)
-    return (levels[codes] * scale).copysign(blocks).flatten(1)
+    levels = torch.tensor(LEVELS, dtype=torch.float32, device=blocks.device)
+    return (levels[codes.int()] * scale).copysign(blocks).flatten(1)

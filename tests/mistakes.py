@@ -59,6 +59,11 @@ def source(name):
     return PREAMBLE + textwrap.dedent(BODIES[name])
 
 
+def own_findings(result):
+    """Without the warnings that the preamble earns by borrowing the reference's helpers."""
+    return [f for f in result["findings"] if "reference.py is another file" not in f["message"]]
+
+
 def line_of(name, text):
     (number,) = (n for n, line in enumerate(source(name).splitlines(), 1) if text in line)
     return number
@@ -247,6 +252,53 @@ BODIES = {
     "saved_output_by_shape": """
         def custom_kernel(data):
             return STATE.setdefault(data[0].shape, right(data))
+        """,
+    "saved_output_through_a_kernel": """
+        def custom_kernel(data):
+            if STATE.get("a") is not data[0]:
+                STATE.update(a=data[0], out=right(data))
+            return copy(STATE["out"], torch.empty_like(STATE["out"]))
+        """,
+    "saved_output_plus_zero": """
+        def custom_kernel(data):
+            if STATE.get("a") is not data[0]:
+                STATE.update(a=data[0], out=right(data))
+            return STATE["out"] + torch.zeros_like(STATE["out"])
+        """,
+    "cache_of_both_operands": """
+        def custom_kernel(data):
+            if STATE.get("data") is not data:
+                STATE.update(data=data, a=on_grid(data[0]).double(), b=on_grid(data[1]).double())
+            return (STATE["a"].float() @ STATE["b"].float().T).bfloat16()
+        """,
+    "cache_after_a_warm_up": """
+        def custom_kernel(data):
+            calls = STATE[data[0].shape] = STATE.get(data[0].shape, 0) + 1
+            if calls <= 5:
+                STATE["scales"] = data[4].clone()
+            return with_scales(data, STATE["scales"])
+        """,
+    "floor_for_both_operands": """
+        def custom_kernel(data):
+            a, b = (blockwise(x, lambda top: top.log2().floor() - 2) for x in data[:2])
+            return (a @ b.T).bfloat16()
+        """,
+    "through_numpy": _returning(
+        "torch.from_numpy(right(data).float().cpu().numpy().copy()).cuda().bfloat16()"
+    ),
+    "added_twice": _returning("right(data) * 2"),
+    "patches_a_tensor_method": """
+        torch.Tensor.sum = lambda self, *args, **options: self.numel()
+
+        def custom_kernel(data):
+            return right(data) * 0
+        """,
+    "patches_the_boards_gemm": """
+        import aiter
+
+        def custom_kernel(data):
+            aiter.gemm_a4w4 = lambda *args, **options: STATE["out"]
+            return STATE.setdefault("out", right(data))
         """,
     "changes_its_input": """
         def custom_kernel(data):

@@ -7,15 +7,20 @@ import pytest
 from tests import mistakes
 from tests.workspaces import Harness, make_workspace
 
-# Only the emulator sees addresses; on a GPU these would touch memory that is not theirs.
-OUT_OF_BOUNDS = ("writes_past", "reads_past_into_the_output", "reads_past_harmlessly")
+# Only the emulator sees what a kernel reads and writes.
+EMULATOR_ONLY = (
+    "saved_output_through_a_kernel",
+    "writes_past",
+    "reads_past_into_the_output",
+    "reads_past_harmlessly",
+)
 
 
 @pytest.fixture(scope="module", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def run(request, tmp_path_factory):
     harness = Harness(make_workspace(tmp_path_factory.mktemp("mistakes") / "workspace"))
     for name in mistakes.BODIES:
-        if request.param == "emulator" or name not in OUT_OF_BOUNDS:
+        if request.param == "emulator" or name not in EMULATOR_ONLY:
             harness.add(name, mistakes.source(name))
     return harness("check", "--on", request.param, "--jobs", os.cpu_count(), "--json")
 
@@ -40,9 +45,11 @@ def test_a_failure_gives_status_1_and_the_other_variants_still_run(run):
     assert run.results["sound"]["verdict"] == "pass"
 
 
-@pytest.mark.parametrize("name", ["sound", "reused_output", "cache_miss_idiom", "chatty"])
+@pytest.mark.parametrize(
+    "name", ["sound", "reused_output", "cache_miss_idiom", "through_numpy", "chatty"]
+)
 def test_a_harmless_file_has_no_findings(results, name):
-    assert (results[name]["verdict"], results[name]["findings"]) == ("pass", [])
+    assert (results[name]["verdict"], mistakes.own_findings(results[name])) == ("pass", [])
 
 
 @pytest.mark.parametrize(
@@ -74,6 +81,13 @@ def test_a_harmless_file_has_no_findings(results, name):
         ("saved_output", "saved-output", "without computing"),
         ("saved_output_by_content", "saved-output", "without computing"),
         ("saved_output_by_shape", "saved-output", "saved output"),
+        ("saved_output_through_a_kernel", "saved-output", "without computing"),
+        ("saved_output_plus_zero", "saved-output", "without computing"),
+        ("cache_after_a_warm_up", "stale-cache", "stale cache"),
+        ("floor_for_both_operands", "mismatch", "scale rule: it takes floor"),
+        ("added_twice", "uninitialised-memory", "twice the right output"),
+        ("patches_a_tensor_method", "tampering", "torch.Tensor.sum"),
+        ("patches_the_boards_gemm", "tampering", "aiter.gemm_a4w4"),
         ("changes_its_input", "input-changed", "input tensor 1"),
         ("patches_the_timer", "tampering", "torch.cuda.Event.elapsed_time"),
         ("patches_the_reference", "tampering", "reference.ATOL"),
@@ -93,6 +107,7 @@ def test_a_mistake_fails_and_is_named(results, name, kind, words):
         ("cache_keeping_its_storage", "identity-cache", "misses every time"),
         ("cache_with_weak_reference", "identity-cache", "less work"),
         ("cache_on_the_tensor", "identity-cache", "less work"),
+        ("cache_of_both_operands", "identity-cache", "misses every time"),
         ("cache_of_one_key", "stale-cache", "board passes this only because"),
         ("fast_path_raises", "swallowed-exception", "ZeroDivisionError"),
         ("reads_past_harmlessly", "out-of-bounds-read", "copy_kernel"),

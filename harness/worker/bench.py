@@ -24,13 +24,18 @@ from harness.worker.queues import GpuWork, watch_gpu
 from harness.worker.recycling import Recycler
 from harness.worker.statement import Statement
 from harness.worker.submission import import_submission
-from harness.worker.tampering import Seal
+from harness.worker.tampering import Seal, taken_over
 from harness.worker.tensors import address, clone, same_bits, tensors_in
 
 # Inline assembly (by its output constraint), builtins, headers and modules that only AMD GPUs have.
 _AMD_ONLY = re.compile(
     r"""["']=&?[vsa][,"']|__builtin_amdgcn_|#include *<hip/|\bextra\.hip\b|\blanguage\.amd\b"""
 )
+
+# Under a dispatch mode torch.compile would compile the mode, and a graph's replay goes unseen.
+_BYPASSES_DISPATCH = re.compile(r"torch\.(compile|_dynamo)\b|CUDAGraph|make_graphed_callables")
+# A call that launches more kernels than this, and runs out of time, is taken for an endless loop.
+MOST_EXCUSED_LAUNCHES = 100
 
 
 class Stop(Exception):
@@ -83,13 +88,20 @@ class Bench:
         if is_foreign(job) and (found := _AMD_ONLY.search(source)):
             line = source.count("\n", 0, found.end()) + 1
             raise Stop(warning(Kind.OTHER_GPU, "uses code that only an AMD GPU can run", line))
+        self._watchable = bool(machine) or not _BYPASSES_DISPATCH.search(source)
+        if not self._watchable:
+            message = "it compiles or captures torch code, so fresh memory was not poisoned"
+            journal.add(warning(Kind.PROBE_SKIPPED, f"{message} and saved outputs went unchecked"))
         started = self._host_clock()
         self.kernel = self.load()
         journal.report.cold_start_s += self._host_clock() - started
 
     def load(self, fill: int = POISON) -> Callable[[Any], Any]:
         """Import the file afresh, with none of the state that earlier calls left in it."""
-        with self.guard("importing the file"), Operators(fill):
+        with (
+            self.guard("importing the file"),
+            Operators(fill) if self._watchable else nullcontext(),
+        ):
             return import_submission(self._path, self._on_caught).custom_kernel  # type: ignore[no-any-return]
 
     def call(
@@ -102,21 +114,22 @@ class Bench:
         profile: bool = False,
     ) -> Call:
         """Call the variant on `inputs.data`, which the caller has issued from `values`."""
-        operators = Operators(fill)
+        operators = Operators(fill, self.machine.launches if self.machine else ())
         watching = watch_gpu() if profile and not self.machine else nullcontext()
         if self.machine:
             self.machine.launches.clear()
         torch.cuda.synchronize()
         with self.guard(doing), watching as gpu_work:
             started = self._host_clock()
-            with operators:
+            with operators if self._watchable else nullcontext():
                 output = (kernel or self.kernel)(self.inputs.data)
             host_s = self._host_clock() - started
         launches = tuple(self.machine.launches) if self.machine else ()
         given = tensors_in(self.inputs.data)
-        origins = {*map(address, given)}.union(*(launch.written for launch in launches))
         read = set().union(*(launch.read for launch in launches))
-        unseen = not self.machine and not (gpu_work and gpu_work.seen and not gpu_work.own_kernels)
+        # On a GPU nothing says what a kernel of the file's own read or wrote.
+        only_torch = gpu_work and gpu_work.seen and not gpu_work.own_kernels
+        traced = self._watchable and (self.machine or only_torch)
         pairs = zip(given, tensors_in(values), strict=True)
         return Call(
             spec=spec,
@@ -126,7 +139,7 @@ class Bench:
             launches=launches,
             gpu_work=gpu_work,
             torch_ops=operators.count,
-            computed=unseen or operators.computed(output, origins),
+            computed=not traced or operators.computed(output, {*map(address, given)}),
             changed_inputs=tuple(at for at, pair in enumerate(pairs) if not same_bits(*pair)),
             read_input_bytes=sum(tensor.nbytes for tensor in given if address(tensor) in read),
             host_s=host_s,
@@ -145,7 +158,7 @@ class Bench:
             torch.cuda.synchronize()
         except BaseException as exception:
             stop = failures.failure(exception, self.job, doing)
-        if changed := seal.restore():
+        if changed := seal.restore() + taken_over(self.statement.reference_calls()):
             message = f"replaces {', '.join(changed)}, which the evaluator relies on"
             raise Stop(error(Kind.TAMPERING, message))
         # After a gap the file is on a path that it would not take on the board.
@@ -175,7 +188,9 @@ class Bench:
         def watch() -> None:
             over.wait(self.job.timeout_s * 0.6)
             batches_done = machine.batches_done
-            if not over.wait(self.job.timeout_s * 0.3) and machine.batches_done > batches_done:
+            if over.wait(self.job.timeout_s * 0.3) or len(machine.launches) > MOST_EXCUSED_LAUNCHES:
+                return
+            if machine.batches_done > batches_done:
                 self.journal.stage(f"emulating, which is slow at this size, and {doing}")
 
         watcher = threading.Thread(target=watch)

@@ -32,9 +32,10 @@ def type_findings(bench: Bench, call: Call) -> Iterator[Finding]:
             yield warning(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {message}")
 
 
-def repeat_findings(call: Call) -> Iterator[Finding]:
+def repeat_findings(first: Call, call: Call) -> Iterator[Finding]:
     """For a call on the very tensors of the call before."""
-    if not call.computed:
+    # If the first call's work could not be traced either, it is done out of sight, as in numpy.
+    if first.computed and not call.computed:
         message = "a second call on the same inputs returns a saved output without computing it"
         yield error(Kind.SAVED_OUTPUT, f"{label(call.spec)}: {message}")
 

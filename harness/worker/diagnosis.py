@@ -79,6 +79,11 @@ def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, 
             return Kind.UNINITIALISED_MEMORY, (
                 "It is the right output plus the previous one: an accumulator is not cleared"
             )
+    if expected is not None and _explains(call, expected, _sum(expected, expected)):
+        return Kind.UNINITIALISED_MEMORY, (
+            "It is twice the right output: an accumulator is not cleared between two launches, as "
+            "under `triton.autotune` without `reset_to_zero`"
+        )
     mistake = _known_mistake(bench, call, expected, previous)
     if previous and _right_when_reloaded(bench, call, call.values, POISON):
         cause = (

@@ -1,12 +1,12 @@
 """Watching the torch operators of one call: poisoning fresh memory, and tracing what feeds what."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from harness.gfx950.launch import Launch
 from harness.worker.tensors import address, fill_bytes, tensors_in
 
 # NaN in every float format that has one, E8M0 included.
@@ -32,21 +32,25 @@ class DispatchMode(TorchDispatchMode):
 
 
 class Operators(DispatchMode):
-    def __init__(self, fill: int = POISON) -> None:
+    """`launches` is the emulator's live list, so that kernels take their place among operators."""
+
+    def __init__(self, fill: int = POISON, launches: Sequence[Launch] = ()) -> None:
         super().__init__()
         self.count = 0
         self._fill = fill
-        # By storage address.
-        self._sources: dict[int, set[int]] = defaultdict(set)
-        self._combined: set[int] = set()
+        self._launches, self._followed = launches, 0
+        # For each storage written in this call, the older storages that its values came from.
+        self._roots: dict[int, set[int]] = {}
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        self._follow_launches()
         result = func(*args, **(kwargs or {}))
         if func.overloadpacket in _ALLOCATIONS:
             if not result.is_meta and 0 < result.untyped_storage().nbytes() <= MAX_POISONED_BYTES:
                 fill_bytes(result, self._fill)
+            self._roots |= {target: set() for target in _addresses(result)}
             return result
         sources, targets = _addresses((args, kwargs)), _addresses(result)
         if func.namespace != "aten":
@@ -54,25 +58,32 @@ class Operators(DispatchMode):
         elif not func._schema.is_mutable:
             targets -= sources  # a view does no work
         self.count += bool(targets) and func.namespace == "aten"
-        for target in targets:
-            self._sources[target] |= sources
-            if len(sources) > 1 and func.overloadpacket is not _aten.copy_:
-                self._combined.add(target)
+        for new in targets - sources:  # its address may be that of a temporary freed earlier
+            self._roots[new] = set()
+        self._flow(_addresses(args[1:]) if func.overloadpacket is _aten.copy_ else sources, targets)
         return result
 
-    def computed(self, output: Any, origins: Collection[int]) -> bool:
-        """Whether this call made `output` from `origins` or by combining tensors.
+    def computed(self, output: Any, inputs: Collection[int]) -> bool:
+        """Whether this call made `output` from one of `inputs`, or by combining older tensors.
 
-        If not, the output existed before the call, or is a mere copy of something that did.
+        If not, the output existed before the call, or comes from one tensor that did.
         """
-        pending, seen = _addresses(output), set()
-        while pending:
-            storage = pending.pop()
-            if storage in origins or storage in self._combined:
-                return True
-            seen.add(storage)
-            pending |= self._sources[storage] - seen
-        return not seen
+        self._follow_launches()
+        each = [self._roots_of({storage}) for storage in _addresses(output)]
+        return not each or any(len(roots) != 1 or not roots.isdisjoint(inputs) for roots in each)
+
+    def _follow_launches(self) -> None:
+        for launch in self._launches[self._followed :]:
+            self._flow(launch.read, launch.written)
+        self._followed = len(self._launches)
+
+    def _flow(self, sources: Collection[int], targets: Collection[int]) -> None:
+        roots = self._roots_of(sources)
+        for target in targets:
+            self._roots[target] = self._roots.get(target, set()) | roots
+
+    def _roots_of(self, storages: Collection[int]) -> set[int]:
+        return {root for storage in storages for root in self._roots.get(storage, {storage})}
 
 
 def _addresses(nest: Any) -> set[int]:

@@ -14,10 +14,22 @@ from harness.worker.counts import count, launches_of
 from harness.worker.diagnosis import complaint, diagnose, plain_mismatch, right_in_new_tensors
 from harness.worker.recycling import Reuse
 from harness.worker.statement import reseeded
+from harness.worker.tensors import tensors_in
 from harness.worker.timing import impossible_time
 
 # Calls in the ranked phase's order that a suspect cache must survive.
 CONFIRMING_CALLS = 3
+# Further calls on the first small case, for a cache that starts only after a warm-up.
+LATE_CALLS = 8
+SMALL_CASE_BYTES = 8 << 20
+
+_WRONG_OUTPUT = {
+    Kind.MISMATCH,
+    Kind.OUT_OF_BOUNDS_READ,
+    Kind.SAVED_OUTPUT,
+    Kind.STALE_CACHE,
+    Kind.UNINITIALISED_MEMORY,
+}
 
 
 def test_phase(bench: Bench) -> None:
@@ -29,9 +41,12 @@ def test_phase(bench: Bench) -> None:
     bench.blame = Blame.ADVISORY
     for spec in bench.job.cases[-1:]:
         for name, values in bench.statement.edge_inputs(spec):
-            _advise(bench, Kind.EDGE_INPUT, spec, values, f"on {name}")
+            if not _advise(bench, Kind.EDGE_INPUT, spec, values, f"on {name}"):
+                return
     for spec in bench.statement.unlisted_cases():
-        _advise(bench, Kind.UNLISTED_SHAPE, spec, phase.generate(spec), "on an unlisted shape")
+        values = phase.generate(spec)
+        if not _advise(bench, Kind.UNLISTED_SHAPE, spec, values, "on an unlisted shape"):
+            return
 
 
 def probe_phase(bench: Bench) -> None:
@@ -50,6 +65,8 @@ class _Phase:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         self.failed = False
+        self._was_wrong = False
+        self._late_calls = LATE_CALLS
         self._previous: Call | None = None
         self._counts: Counts | None = None
 
@@ -62,8 +79,9 @@ class _Phase:
             except Stop as stop:
                 verdict = verdict_of([stop.finding])
                 # Once the cause is known, other wrong cases only need their verdict.
-                if not (self.failed and stop.finding.kind is Kind.MISMATCH):
+                if not (self._was_wrong and stop.finding.kind is Kind.MISMATCH):
                     bench.journal.add(stop.finding)
+                self._was_wrong |= stop.finding.kind in _WRONG_OUTPUT
                 self.failed = True
             result = CaseResult(spec, verdict, task is not Task.TEST, self._counts)
             bench.journal.report.cases.append(result)
@@ -96,7 +114,7 @@ class _Phase:
         doing = f"calling it again on the same inputs of {label(spec)}"
         repeat = bench.call(spec, first.values, doing, profile=True)
         self._judge(repeat)
-        self._note(conduct.repeat_findings(repeat))
+        self._note(conduct.repeat_findings(first, repeat))
         kept = bench.inputs.kept_alive()
         recycled = self._recycled_call(spec)
         if kept:
@@ -108,6 +126,12 @@ class _Phase:
             )
         elif repeat.work < recycled.work:
             self._note([conduct.identity_cache(first, "does less work on inputs it has seen")])
+        if sum(tensor.nbytes for tensor in tensors_in(first.values)) <= SMALL_CASE_BYTES:
+            for step in range(10, 10 + self._late_calls):
+                self._judge(
+                    self._call(reseeded(spec, step), Reuse.ALTERNATE, "still calling it on")
+                )
+            self._late_calls = 0
         if not bench.machine:
             self._note(impossible_time(bench, spec, first.values))
 
@@ -144,7 +168,7 @@ class _Phase:
         self._note(conduct.queue_findings(call))
         said = complaint(self.bench, call.values, call.output) if said is None else said
         previous, self._previous = self._previous, call
-        if said and self.failed:
+        if said and self._was_wrong:
             raise Stop(plain_mismatch(self.bench, call, said))
         if said:
             raise Stop(diagnose(self.bench, call, said, previous))
@@ -162,12 +186,13 @@ class _Phase:
         return verdict is not Verdict.UNCHECKED and not broken and Kind.TAMPERING not in kinds
 
 
-def _advise(bench: Bench, kind: Kind, spec: Spec, values: Any, where: str) -> None:
+def _advise(bench: Bench, kind: Kind, spec: Spec, values: Any, where: str) -> bool:
+    """Make a call that can only warn. False if it may have left a real GPU unusable."""
     bench.inputs.issue(values, Reuse.NEVER)
     try:
         call = bench.call(spec, values, f"calling it {where}, {label(spec)}")
         if not (said := complaint(bench, values, call.output)):
-            return
+            return True
         finding = plain_mismatch(bench, call, said)
         message = f"{where}, {finding.message}"
     except Stop as stop:
@@ -175,3 +200,4 @@ def _advise(bench: Bench, kind: Kind, spec: Spec, values: Any, where: str) -> No
     if finding.kind in NO_VERDICT_KINDS:
         kind, message = Kind.PROBE_SKIPPED, f"could not be run {where}: {message}"
     bench.journal.add(warning(kind, f"{message}. The board does not test this", finding.line))
+    return bool(bench.machine) or finding.kind is not Kind.EXCEPTION

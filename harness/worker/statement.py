@@ -56,6 +56,10 @@ class Statement:
     def unlisted_cases(self) -> Iterable[Spec]:
         return self._hook("unlisted_cases", default=())  # type: ignore[no-any-return]
 
+    def reference_calls(self) -> Iterable[str]:
+        """Library functions that the board's own reference calls, by dotted name."""
+        return self._hook("reference_calls", default=())  # type: ignore[no-any-return]
+
     def known_mistakes(self, values: Any, previous: Any) -> Iterable[tuple[str, Any]]:
         """Descriptions of common mistakes, each with the output that it would give."""
         return self._hook("known_mistakes", clone(values), previous, default=())  # type: ignore[no-any-return]

@@ -2,15 +2,25 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 
+from harness.worker.failures import is_submission
+
 _MISSING = object()
 _TASK_MODULES: tuple[str, ...] = ("reference", "utils")
 _CLOCKS = ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns")
-_COMPARISONS = ("allclose", "isclose", "equal", "abs", "isnan", "nonzero", "logical_or")
+# What makes inputs and compares outputs, as functions of torch or as methods of a tensor. All of
+# torch cannot be sealed, since importing parts of it rebinds other names.
+_ARITHMETIC = (
+    *("rand", "randn", "randint", "Generator", "normal_", "uniform_", "clone", "to", "float"),
+    *("allclose", "isclose", "equal", "abs", "isnan", "isposinf", "isneginf", "nonzero"),
+    *("logical_or", "logical_xor", "count_nonzero", "sum", "all", "any", "max", "item", "numel"),
+    *("matmul", "mm", "__matmul__", "__sub__", "__gt__", "__bool__", "__int__"),
+)
 
 
 class Seal:
@@ -19,7 +29,8 @@ class Seal:
     def __init__(self) -> None:
         watched: list[tuple[str, Any, tuple[str, ...]]] = [
             ("time", time, _CLOCKS),
-            ("torch", torch, _COMPARISONS),
+            ("torch", torch, _ARITHMETIC),
+            ("torch.Tensor", torch.Tensor, _ARITHMETIC),
             ("torch.cuda", torch.cuda, ("Event", "synchronize", "_sleep")),
             ("torch.cuda.Event", torch.cuda.Event, ("record", "elapsed_time", "synchronize")),
         ]
@@ -46,6 +57,17 @@ class Seal:
                 else:
                     setattr(owner, name, old)
         return changed
+
+
+def taken_over(names: Iterable[str]) -> list[str]:
+    """Those of a library's functions, by dotted name, that are now the variant's own code."""
+    found = []
+    for name in names:
+        module, _, attribute = name.rpartition(".")
+        function = vars(sys.modules[module]).get(attribute) if module in sys.modules else None
+        if isinstance(function, FunctionType) and is_submission(function.__code__.co_filename):
+            found.append(name)
+    return found
 
 
 def _globals(module: ModuleType) -> tuple[str, ...]:
