@@ -47,9 +47,11 @@ class Operators(DispatchMode):
     ) -> Any:
         self._follow_launches()
         result = func(*args, **(kwargs or {}))
-        if func.overloadpacket in _ALLOCATIONS:
-            if not result.is_meta and 0 < result.untyped_storage().nbytes() <= MAX_POISONED_BYTES:
-                fill_bytes(result, self._fill)
+        allocates = func.overloadpacket in _ALLOCATIONS and not result.is_meta
+        if allocates and 0 < result.untyped_storage().nbytes() <= MAX_POISONED_BYTES:
+            fill_bytes(result, self._fill)
+        # `lift_fresh` brings in values from Python or numpy.
+        if allocates or func.overloadpacket is _aten.lift_fresh:
             self._roots |= {target: set() for target in _addresses(result)}
             return result
         sources, targets = _addresses((args, kwargs)), _addresses(result)

@@ -132,10 +132,11 @@ def test_a_block_that_is_too_large_is_refused(extension):
 def test_malloc_memset_and_memcpy_carry_a_result_that_counts_as_computed(
     machine, extension, counts
 ):
-    with Operators() as operators:
+    machine.launches.clear()
+    with Operators(launches=machine.launches) as operators:
         out = extension.through_scratch(counts, 16)
     assert out.tolist() == [0x01010101, 0x01010101, 0x01010106, 0x01010101]
-    assert operators.computed(out, machine.launches[-1].written)
+    assert operators.computed(out, {counts.data_ptr()})
 
 
 def test_a_memset_past_the_end_is_a_fault(extension, counts):

@@ -30,11 +30,12 @@ def forbidden_host(event, arguments):
 
 
 def install():
-    log = os.environ.get(LOG_VARIABLE)
+    inherited = os.environ.get(LOG_VARIABLE)
 
     def hook(event, arguments):
         if event in _EVENTS and (host := forbidden_host(event, arguments)):
-            if log:
+            # A pytest-xdist worker inherits one log, and then starts its own.
+            if log := os.environ.get(LOG_VARIABLE, inherited):
                 with open(log, "a") as file:  # noqa: PTH123, as pathlib would slow every start
                     file.write(f"{event} {host} in {' '.join(sys.orig_argv)!r}\n")
             raise PermissionError(f"the tests may not reach {host}")
