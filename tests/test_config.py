@@ -73,7 +73,7 @@ def test_line_endings_of_the_reference_do_not_change_the_problem(workspace):
         (CLEAN.replace("m: 8,", "m: 8.5,"), "`m: 8.5` must be a whole number"),
         (CLEAN.replace("m: 8,", "m:8,"), "m:8"),
         (CLEAN.replace("420", "-1"), "`test_timeout`"),
-        (CLEAN.replace(DEADLINE, "deadline: 07/04/2026"), "`deadline`"),
+        (CLEAN.replace(DEADLINE, "deadline: 07/04/2026"), "not written as YYYY-MM-DD"),
         (CLEAN.replace(DEADLINE, "deadline: 2026-02-30"), "impossible date"),
         (CLEAN.replace("source: task.py", "source: gone.py"), "gone.py"),
         (CLEAN.replace("name: task.py", "name: ../task.py"), "without '..'"),

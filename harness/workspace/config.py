@@ -1,6 +1,7 @@
 """Reading `leaderboard.yaml` into checked values."""
 
 import difflib
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
@@ -83,13 +84,14 @@ class Config(_Section):
             day, _, clock = value.strip().removesuffix("UTC").strip().partition(" ")
             # Official files write hours with one digit: `2026-04-07 7:59`.
             clock = "0" + clock if clock[1:2] == ":" else clock
-            value = datetime.fromisoformat(f"{day} {clock}".strip())
+            with suppress(ValueError):
+                value = datetime.fromisoformat(f"{day} {clock}".strip())
         if isinstance(value, datetime):
             return value if value.tzinfo else value.replace(tzinfo=UTC)
         if isinstance(value, date):
             return datetime.combine(value, time(), UTC)
         if value is not None:
-            raise ValueError("write it as YYYY-MM-DD HH:MM")
+            raise ValueError(f"{value} is not written as YYYY-MM-DD HH:MM")
         return value
 
     @field_validator("tests", "benchmarks", mode="before")
