@@ -33,7 +33,7 @@ def custom_kernel(data):
 WRONG_NOW_AND_THEN = """
 def custom_kernel(data):
     STATE["calls"] = STATE.get("calls", 0) + 1
-    return right(data) * (STATE["calls"] != 25)
+    return right(data) * (STATE["calls"] != 50)
 """
 
 SLOWED = """
