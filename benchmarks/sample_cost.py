@@ -6,12 +6,11 @@ Making the inputs and checking the output are included.
 
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from harness.commands.context import open_context
-from harness.commands.target import On, choose_environment, make_job
-from harness.core.jobs import Task
+from harness.commands.target import On, choose_environment, make_setup
+from harness.core.jobs import Sampling, TimeJob
 from harness.core.progress import Silent
 from harness.workspace.variants import find_variant
 
@@ -21,11 +20,14 @@ SHORT, LONG = 3, 200
 def main(name: str) -> None:
     with open_context(Path.cwd(), Silent()) as context:
         variant, gpu = find_variant(context.workspace, name), choose_environment(context, On.GPU)
-        job = make_job(context, variant, gpu, Task.TIME, context.problem.timed_cases)
+        problem = context.problem
+        setup = make_setup(context, variant, gpu, problem.benchmark_timeout_s)
         rounds = []
         for samples in (SHORT, SHORT, LONG):  # the first compiles
             started = time.perf_counter()
-            ((_, outcome),) = context.executor.run_all([replace(job, samples=samples)])
+            ((_, outcome),) = context.executor.run_all(
+                [TimeJob(setup, problem.timed_cases, Sampling(samples, problem.flush))]
+            )
             taken = sum(case.samples for case in outcome.report.times)
             rounds.append((time.perf_counter() - started, taken))
     _, (short_s, few), (long_s, many) = rounds

@@ -2,7 +2,7 @@
 
 import math
 
-from harness.core.jobs import Job, Outcome, Report, Task
+from harness.core.jobs import Outcome, Report, Sampling, Setup, TimeJob
 from harness.core.problem import Ranking
 from harness.core.progress import Silent
 from harness.core.results import CaseTime, Environment, Method, Timing, Where
@@ -26,12 +26,18 @@ def compare(true_ns, random, rounds=8):
         level.append(level[-1] + random.gauss(0, DRIFT))
 
     def run(job):
-        noise = level[job.seed_offset] + random.gauss(0, DRIFT)
-        time = CaseTime({}, true_ns[job.files["name"]] * math.exp(noise), 0, 30)
+        noise = level[job.sampling.round] + random.gauss(0, DRIFT)
+        time = CaseTime({}, true_ns[job.setup.files["name"]] * math.exp(noise), 0, 30)
         return Outcome(Report(finished=True, times=[time]), "", "")
 
-    jobs = {name: Job(Task.TIME, Where.GPU, {"name": name}) for name in true_ns}
-    outcomes = run_rounds(Comparison(jobs, Ranking.GEOM, rounds), run, Silent())
+    jobs = {
+        name: [
+            TimeJob(Setup(False, {"name": name}), (), Sampling(30, round=at))
+            for at in range(rounds)
+        ]
+        for name in true_ns
+    }
+    outcomes = run_rounds(Comparison(jobs, Ranking.GEOM), run, Silent())
     timings = [
         timing(name, score_of(outcome, Ranking.GEOM), number=number)
         for name, each in outcomes.items()

@@ -10,7 +10,7 @@ from harness.commands.context import open_context
 from harness.commands.versions import list_versions
 from harness.commands.winner import standings_for
 from harness.core.findings import Kind, Verdict, error
-from harness.core.jobs import Outcome, Report, Task
+from harness.core.jobs import Outcome, Report, TimeJob
 from harness.core.progress import Silent
 from harness.core.results import CaseTime, Environment, Where
 from harness.report.assessment import print_bench
@@ -33,11 +33,13 @@ class ExactGpu:
         return run_rounds(comparison, self.run, progress)
 
     def run(self, job):
-        time_ns, wrong_in = re.search(r"# (\d+) ns (\w*)", job.files["submission.py"]).groups()
+        time_ns, wrong_in = re.search(
+            r"# (\d+) ns (\w*)", job.setup.files["submission.py"]
+        ).groups()
         report = Report(finished=True)
-        if wrong_in == job.task:
+        if wrong_in == ("time" if isinstance(job, TimeJob) else job.phase):
             report.findings.append(error(Kind.MISMATCH, "wrong"))
-        elif job.task is Task.TIME:
+        elif isinstance(job, TimeJob):
             report.times = [CaseTime(spec, float(time_ns), 0, 3) for spec in job.cases]
         return Outcome(report, "", "")
 

@@ -3,8 +3,7 @@
 import pytest
 
 from harness.core.findings import Kind
-from harness.core.jobs import Job, Task
-from harness.core.results import Where
+from harness.core.jobs import Setup
 from harness.worker.failures import failure
 
 
@@ -20,4 +19,4 @@ from harness.worker.failures import failure
 def test_only_the_boards_own_reference_can_show_a_name_to_be_missing(source, files, kind):
     with pytest.raises((ImportError, AttributeError)) as raised:
         exec(source, {})
-    assert failure(raised.value, Job(Task.TEST, Where.EMULATOR, files), "importing").kind is kind
+    assert failure(raised.value, Setup(True, files), "importing").kind is kind

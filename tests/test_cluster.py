@@ -60,10 +60,9 @@ if os.environ["HARNESS_NODE"] == "second":
 DRIVER = """\
 import json, sys
 from harness.core.errors import HarnessError
-from harness.core.jobs import Job, Task
+from harness.core.jobs import InspectJob, Setup
 from harness.core.problem import Ranking
 from harness.core.progress import Silent
-from harness.core.results import Where
 from harness.runner import cluster
 from harness.runner.executor import Comparison
 
@@ -78,12 +77,12 @@ files = {
     "reference.py": "generate_input = check_implementation = None",
     "submission.py": "import os; print(os.environ['HARNESS_NODE']); custom_kernel = None",
 }
-job = Job(Task.SURVEY, Where.EMULATOR, files)
-outcomes = executor.compare(Comparison({"a": job, "b": job}, Ranking.GEOM, 2), Silent())
+job = InspectJob(Setup(True, files), ())
+outcomes = executor.compare(Comparison({"a": [job] * 2, "b": [job] * 2}, Ranking.GEOM), Silent())
 places = [outcome.stdout for each in outcomes.values() for outcome in each]
 cluster.harness_version = lambda: "another"
 other = refusal(lambda: list(executor.run_all([job])))
-print(json.dumps([places, executor.capacity(Where.GPU), other]))
+print(json.dumps([places, executor.capacity(emulated=False), other]))
 """
 
 

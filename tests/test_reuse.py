@@ -11,9 +11,8 @@ from harness.commands.check import check_variants
 from harness.commands.context import open_context
 from harness.commands.target import On, check_method, choose_environment
 from harness.core.findings import Kind, Verdict, error
-from harness.core.jobs import Job, Outcome, Report, Task
+from harness.core.jobs import Outcome, Report, Setup
 from harness.core.progress import Silent
-from harness.core.results import Where
 from harness.worker.devices import claim_build_folder
 from harness.workspace.folder import find_workspace
 from harness.workspace.variants import all_variants
@@ -65,10 +64,10 @@ def test_a_build_folder_serves_one_file_and_one_worker_at_a_time(tmp_path, monke
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", "shared")
 
     def claim(job):
-        claim_build_folder(job)
+        claim_build_folder(job, "test")
         return Path(os.environ["TORCH_EXTENSIONS_DIR"])
 
-    job = Job(Task.TEST, Where.GPU, {"submission.py": "one"})
+    job = Setup(False, {"submission.py": "one"})
     first = claim(job)
     lock = first / "extension" / "lock"
     lock.parent.mkdir()

@@ -63,7 +63,7 @@ def tune(
         variant = find_variant(context.workspace, name)
         here = choose_environment(context, On.EMULATOR if on is On.REMOTE else on)
         if isinstance(context.executor, RayExecutor):
-            cores = context.executor.capacity(here.on)
+            cores = context.executor.capacity(here.on is Where.EMULATOR)
         if on is On.REMOTE:
             from harness.commands.tune.board import tune_on_board
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from harness.commands.check import as_named, check_variants
 from harness.commands.context import Context
-from harness.commands.target import make_job
+from harness.commands.target import make_setup
 from harness.core.findings import Verdict, verdict_of, without_repeats
-from harness.core.jobs import Outcome, Task
+from harness.core.jobs import Outcome, Sampling, TimeJob
 from harness.core.results import Check, Environment, Method, Timing, Where
 from harness.core.standings import Standings, rank
 from harness.core.variant import Variant
@@ -67,16 +67,17 @@ def time_variants(
     """Run one comparison. Returns its timings, and by source hash each run that went wrong."""
     problem, comparison = context.problem, uuid.uuid4().hex
     jobs = {
-        variant.name: replace(
-            make_job(context, variant, environment, Task.TIME, problem.timed_cases),
-            samples=effort.samples,
-            official_flush=effort.official_flush,
-        )
+        variant.name: [
+            TimeJob(
+                make_setup(context, variant, environment, problem.benchmark_timeout_s),
+                problem.timed_cases,
+                Sampling(effort.samples, problem.flush, effort.official_flush, number),
+            )
+            for number in range(effort.rounds)
+        ]
         for variant in variants
     }
-    outcomes = context.executor.compare(
-        Comparison(jobs, problem.ranking, effort.rounds), context.progress
-    )
+    outcomes = context.executor.compare(Comparison(jobs, problem.ranking), context.progress)
     stopped = {
         v.digest: outcomes[v.name][-1] for v in variants if not was_timed(outcomes[v.name][-1])
     }

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.commands.context import Context
-from harness.commands.target import check_method, make_job, obstacle
+from harness.commands.target import check_method, make_setup, obstacle
 from harness.core.findings import Finding, Kind, Severity, Verdict, error, warning, without_repeats
-from harness.core.jobs import Job, Outcome, Task
+from harness.core.jobs import CheckJob, Outcome, Phase
 from harness.core.problem import SUBMISSION_FILE, Problem
 from harness.core.results import Check, Environment
 from harness.core.variant import Variant
@@ -86,17 +86,25 @@ def _run_checks(
 ) -> dict[str, Check]:
     problem = context.problem
     checks: dict[str, Check] = {}
-    jobs: list[tuple[Variant, Job]] = []
+    jobs: list[tuple[Variant, CheckJob]] = []
     for variant in variants:
         checks[variant.digest], runnable = preflight_check(problem, variant, environment, method)
         if not runnable:
             add_check(context.ledger, checks[variant.digest])
             continue
         # The longer job first, so that the last to finish is a short one.
-        for task, cases in ((Task.PROBE, problem.timed_cases), (Task.TEST, problem.tests)):
-            jobs.append((variant, make_job(context, variant, environment, task, cases)))
+        for phase, cases, limit_s in (
+            (Phase.BENCHMARK, problem.timed_cases, problem.benchmark_timeout_s),
+            (Phase.TEST, problem.tests, problem.test_timeout_s),
+        ):
+            jobs.append(
+                (
+                    variant,
+                    CheckJob(make_setup(context, variant, environment, limit_s), phase, cases),
+                )
+            )
 
-    outcomes: dict[str, list[tuple[Job, Outcome]]] = defaultdict(list)
+    outcomes: dict[str, list[tuple[CheckJob, Outcome]]] = defaultdict(list)
     waiting = {variant.digest: variant.name for variant, _ in jobs}
     _show(context, environment, waiting, len(jobs) // 2)
     for at, outcome in context.executor.run_all([job for _, job in jobs]) if jobs else ():
@@ -116,8 +124,8 @@ def _show(context: Context, environment: Environment, waiting: dict[str, str], t
         context.progress.step(text, total - len(waiting) + 1, total)
 
 
-def _complete(check: Check, phases: list[tuple[Job, Outcome]]) -> Check:
-    phases.sort(key=lambda phase: phase[0].task is not Task.TEST)
+def _complete(check: Check, phases: list[tuple[CheckJob, Outcome]]) -> Check:
+    phases.sort(key=lambda phase: phase[0].phase is not Phase.TEST)
     outcomes = [outcome for _, outcome in phases]
     findings = [finding for outcome in outcomes for finding in outcome.report.findings]
     if any(finding.severity is Severity.ERROR for finding in findings):
@@ -138,14 +146,14 @@ def _complete(check: Check, phases: list[tuple[Job, Outcome]]) -> Check:
     )
 
 
-def _cold_start(job: Job, outcome: Outcome) -> list[Finding]:
+def _cold_start(job: CheckJob, outcome: Outcome) -> list[Finding]:
     """The runner keeps no compile cache, so it pays for import and compilation in every job."""
     spent_s = outcome.report.cold_start_s
-    if spent_s < job.timeout_s / 2:
+    if spent_s < job.setup.timeout_s / 2:
         return []
-    phase = "test" if job.task is Task.TEST else "benchmark"
+    phase = job.phase
     message = (
-        f"importing and compiling take {spent_s:.0f} s of the {job.timeout_s:g} s that the board "
-        f"allows its {phase} phase"
+        f"importing and compiling take {spent_s:.0f} s of the {job.setup.timeout_s:g} s that "
+        f"the board allows its {phase} phase"
     )
-    return [(error if spent_s > job.timeout_s else warning)(Kind.COLD_START, message)]
+    return [(error if spent_s > job.setup.timeout_s else warning)(Kind.COLD_START, message)]

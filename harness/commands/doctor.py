@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from harness.core.chips import MI355X, is_amd
 from harness.core.errors import Exit, HarnessError, Unsupported
 from harness.core.findings import Verdict, verdict_of
-from harness.core.jobs import Job, Report, Task
+from harness.core.jobs import AuditJob, DescribeJob, FoundGpu, Report, Setup
 from harness.core.paths import expand_home
 from harness.core.progress import Progress
-from harness.core.results import EMULATED_GPU, Environment, Where
 from harness.hip.toolchain import find_toolchain
 from harness.popcorn.account import ID_FILE, read_id, server_url
 from harness.popcorn.official_cli import find_program
@@ -48,8 +48,8 @@ def examine(start: Path, progress: Progress, emulated: bool) -> list[Item]:
         workspace, about_workspace = _workspace(start, Path(scratch))
         cache = workspace.cache if workspace else Path(scratch)
         progress.step("starting a worker")
-        described = run_job(Job(Task.DESCRIBE, Where.GPU), cache).report
-        gpu, aiter = described.environment, _aiter(described.environment)
+        described = run_job(DescribeJob(), cache).report
+        gpu, aiter = described.gpu, _aiter(described.gpu)
         items = [
             about_workspace,
             Item("python", Health.OK, f"{platform.python_version()} at {sys.executable}"),
@@ -66,7 +66,7 @@ def examine(start: Path, progress: Progress, emulated: bool) -> list[Item]:
         ]
         if workspace and (emulated or (_is_amd(gpu) and aiter.health is Health.OK)):
             progress.step("holding reference.py against aiter")
-            items.append(_audit(workspace, Where.EMULATOR if emulated else Where.GPU, progress))
+            items.append(_audit(workspace, emulated, progress))
     return items
 
 
@@ -105,24 +105,24 @@ def _library(module: str, needed_for: str) -> Item:
     return Item(module, Health.BROKEN, "not installed", f"{needed_for}: pip install {module}")
 
 
-def _is_amd(gpu: Environment | None) -> bool:
-    return bool(gpu and gpu.gpu.startswith("MI"))
+def _is_amd(gpu: FoundGpu | None) -> bool:
+    return bool(gpu and is_amd(gpu.name))
 
 
 def _gpu(described: Report) -> Item:
     if described.findings:
         advice = f"{described.findings[0].message}. Repair torch, Triton or the driver."
         return Item("gpu", Health.BROKEN, "the worker cannot start", advice)
-    if gpu := described.environment:
-        return Item("gpu", Health.OK, f"{gpu.gpu} ({gpu.details})")
+    if gpu := described.gpu:
+        return Item("gpu", Health.OK, f"{gpu.name} ({gpu.details})")
     advice = (
         "A GPU, with a build of torch for it, adds local times and --official. Without one, files "
-        f"for the {EMULATED_GPU} are checked on the emulator, and `--on remote` gets times."
+        f"for the {MI355X.name} are checked on the emulator, and `--on remote` gets times."
     )
     return Item("gpu", Health.MISSING, "torch sees none", advice)
 
 
-def _aiter(gpu: Environment | None) -> Item:
+def _aiter(gpu: FoundGpu | None) -> Item:
     spec = importlib.util.find_spec("aiter")
     if spec and spec.origin:
         if (Path(spec.origin).parent / "ops").is_dir():
@@ -190,21 +190,20 @@ def _ray() -> Item:
     return Item("ray", Health.MISSING, "not installed", advice)
 
 
-def _audit(workspace: Workspace, on: Where, progress: Progress) -> Item:
+def _audit(workspace: Workspace, emulated: bool, progress: Progress) -> Item:
     problem, source = workspace.problem, workspace.aiter_source
-    job = Job(
-        Task.AUDIT,
-        on,
+    setup = Setup(
+        emulated,
         problem.files,
-        problem.tests,
         probes=problem.probes,
         runner_modules=problem.runner_modules,
         aiter_source=str(source) if source else None,
     )
+    job = AuditJob(setup, problem.tests)
     [(_, outcome)] = LocalExecutor(workspace.cache, 1, progress).run_all([job])
     report = outcome.report
-    emulated = f"aiter from {source} on the emulator" if source else "the aiter stand-in"
-    library = "the installed aiter" if on is Where.GPU else emulated
+    stand_in = f"aiter from {source} on the emulator" if source else "the aiter stand-in"
+    library = stand_in if emulated else "the installed aiter"
     if verdict_of(report.findings) is Verdict.FAIL:
         advice = f"{report.findings[0].message}. Verdicts here may not be the board's."
         return Item("reference", Health.BROKEN, f"differs from {library}", advice)

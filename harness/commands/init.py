@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from harness.core.chips import MI355X
 from harness.core.errors import HarnessError
 from harness.core.findings import Verdict, verdict_of
 from harness.core.problem import Problem
-from harness.core.results import EMULATED_GPU
 from harness.core.variant import Variant
 from harness.popcorn.preflight import source_findings
 from harness.workspace.draft import TaskBundle, draft_files
@@ -73,13 +73,13 @@ def _choose_gpu(task: TaskBundle, wanted: str | None) -> tuple[str, list[str]]:
     listed = ", ".join(task.gpus)
     if wanted:
         # The server's names are case-sensitive.
-        spellings = {gpu.casefold(): gpu for gpu in (EMULATED_GPU, *task.gpus)}
+        spellings = {gpu.casefold(): gpu for gpu in (MI355X.name, *task.gpus)}
         gpu = spellings.get(wanted.casefold(), wanted)
         unlisted = task.gpus and gpu not in task.gpus
         return gpu, [f"The board lists {listed}, and not {gpu}."] if unlisted else []
     if not task.gpus:
-        note = f"The task names no GPU, so it is set to the emulator's, {EMULATED_GPU}."
-        return EMULATED_GPU, [f"{note} Use --gpu to choose another."]
+        note = f"The task names no GPU, so it is set to the emulator's, {MI355X.name}."
+        return MI355X.name, [f"{note} Use --gpu to choose another."]
     note = f"The board runs on {listed}. The first was taken; use --gpu to choose another."
     return task.gpus[0], [note] if task.gpus[1:] else []
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from harness.commands.check import as_named, preflight_check
 from harness.commands.context import Context
-from harness.commands.target import check_method, make_job
+from harness.commands.target import check_method, make_setup
 from harness.core.errors import HarnessError
 from harness.core.findings import Finding, Kind, Verdict, verdict_of, without_repeats
-from harness.core.jobs import KernelLaunch, Task
+from harness.core.jobs import InspectJob, KernelLaunch
 from harness.core.problem import Problem, Spec, label, shape_of
 from harness.core.profile import Profile, profiles_of
 from harness.core.results import Check, Counts, Environment
@@ -67,8 +67,10 @@ def inspect_variants(
         check, runnable = preflight_check(context.problem, variant, environment, method)
         checks.append(check)
         if runnable:
-            job = make_job(context, variant, environment, Task.SURVEY, cases)
-            jobs[at] = replace(job, keep_launches=True)
+            jobs[at] = InspectJob(
+                make_setup(context, variant, environment, context.problem.benchmark_timeout_s),
+                cases,
+            )
 
     launches: dict[int, list[KernelLaunch]] = {}
     if jobs:

@@ -7,11 +7,11 @@ from dataclasses import replace
 from harness.commands.bench import Assessment
 from harness.commands.check import as_named, is_settled
 from harness.commands.context import Context
-from harness.commands.target import On, check_method, make_job, obstacle
+from harness.commands.target import On, check_method, make_setup, obstacle
 from harness.core.errors import HarnessError
 from harness.core.findings import Severity, Verdict, verdict_of
-from harness.core.jobs import EvalPhase, Evaluator, Job, Outcome, Task
-from harness.core.results import Check, Environment, Method, Timing
+from harness.core.jobs import EvalPhase, EvaluatorJob, Job, Outcome, Phase
+from harness.core.results import Check, Environment, Method, Timing, Where
 from harness.core.standings import rank
 from harness.core.variant import Variant
 from harness.ledger.checks import add_check, find_check
@@ -39,7 +39,7 @@ def official_environment(context: Context, on: On) -> Environment:
             + ("there is none" if on in (On.AUTO, On.GPU) else f"`--on {on}` is not one")
             + ". Leave it out; with `--on remote` the board runs that evaluator itself."
         )
-    return gpu
+    return Environment(Where.GPU, gpu.name, gpu.details)
 
 
 def check_official(
@@ -62,11 +62,11 @@ def bench_official(
     checks = _checks(context, variants, environment, fresh)
     passed = {v.digest: v for v in variants if checks[v.digest].verdict is Verdict.PASS}
     phases = (
-        EvalPhase("benchmark", problem.timed_cases, problem.benchmark_timeout_s),
-        EvalPhase("leaderboard", problem.timed_cases, problem.ranked_timeout_s),
+        EvalPhase(Phase.BENCHMARK, problem.timed_cases, problem.benchmark_timeout_s),
+        EvalPhase(Phase.RANKED, problem.timed_cases, problem.ranked_timeout_s),
     )
-    jobs = {v.name: _job(context, v, environment, *phases) for v in passed.values()}
-    outcomes = context.executor.compare(Comparison(jobs, problem.ranking, rounds), context.progress)
+    jobs = {v.name: [_job(context, v, environment, *phases)] * rounds for v in passed.values()}
+    outcomes = context.executor.compare(Comparison(jobs, problem.ranking), context.progress)
     timings: list[Timing] = []
     for digest, variant in passed.items():
         runs = outcomes[variant.name]
@@ -120,7 +120,7 @@ def _test(context: Context, variant: Variant, check: Check, own: Check | None) -
     findings += filter(None, [obstacle(problem, variant, check.environment)])
     if verdict_of(findings) is not Verdict.PASS:
         return replace(check, findings=tuple(findings))
-    phase = EvalPhase("test", problem.tests, problem.test_timeout_s)
+    phase = EvalPhase(Phase.TEST, problem.tests, problem.test_timeout_s)
     [(_, outcome)] = context.executor.run_all([_job(context, variant, check.environment, phase)])
     # The evaluator misses most breaches of the board's rules. Its pass must not clear a file in
     # which the harness's own check found one.
@@ -132,10 +132,9 @@ def _test(context: Context, variant: Variant, check: Check, own: Check | None) -
 def _job(context: Context, variant: Variant, environment: Environment, *phases: EvalPhase) -> Job:
     assert context.problem.main
     seed = read_config(context.workspace.root / CONFIG_FILE).seed
-    return replace(
-        make_job(context, variant, environment, Task.OFFICIAL, ()),
-        evaluator=Evaluator(context.problem.main, phases, seed),
-        timeout_s=max(phase.timeout_s for phase in phases) + _BACKSTOP_S,
+    timeout_s = max(phase.timeout_s for phase in phases) + _BACKSTOP_S
+    return EvaluatorJob(
+        make_setup(context, variant, environment, timeout_s), context.problem.main, phases, seed
     )
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import harness
 from harness.commands.context import Context
+from harness.core.chips import is_amd
 from harness.core.errors import HarnessError
 from harness.core.findings import Finding, Kind, warning
-from harness.core.jobs import Job, Task
-from harness.core.problem import SUBMISSION_FILE, Problem, Spec
+from harness.core.jobs import Setup
+from harness.core.problem import SUBMISSION_FILE, Problem
 from harness.core.results import EMULATED_GPU, Environment, Where
 from harness.core.variant import Variant
 
@@ -35,7 +36,7 @@ def choose_environment(context: Context, on: On) -> Environment:
     assert on is not On.REMOTE
     gpu = None if on is On.EMULATOR else context.executor.gpu()
     if gpu:
-        return gpu
+        return Environment(Where.GPU, gpu.name, gpu.details)
     if on is On.GPU:
         raise HarnessError(
             "torch sees no GPU on this machine. Use `--on emulator` for verdicts, "
@@ -54,34 +55,27 @@ def obstacle(problem: Problem, variant: Variant, environment: Environment) -> Fi
     if problem.language != "py":
         return warning(Kind.UNSUPPORTED, "only Python tasks run locally. Use `--on remote`")
     gpus = variant.gpus(problem.gpu)
-    for_amd = any(gpu.upper().startswith("MI") for gpu in gpus)
+    for_amd = any(map(is_amd, gpus))
     # An NVIDIA GPU tries anything. The emulator and AMD GPUs take only what is meant for them.
     if environment.on is Where.EMULATOR:
         suits = variant.is_for(EMULATED_GPU, problem.gpu)
     else:
-        suits = for_amd or not environment.gpu.startswith("MI")
+        suits = for_amd or not is_amd(environment.gpu)
     if suits:
         return None
     here = "the emulator is" if environment.on is Where.EMULATOR else "this GPU is"
     return warning(Kind.OTHER_GPU, f"written for {' or '.join(gpus)}; {here} an {environment.gpu}")
 
 
-def make_job(
-    context: Context,
-    variant: Variant,
-    environment: Environment,
-    task: Task,
-    cases: tuple[Spec, ...],
-) -> Job:
+def make_setup(
+    context: Context, variant: Variant, environment: Environment, timeout_s: float
+) -> Setup:
     problem, source = context.problem, context.workspace.aiter_source
-    return Job(
-        task=task,
-        on=environment.on,
+    return Setup(
+        emulated=environment.on is Where.EMULATOR,
         files={**problem.files, SUBMISSION_FILE: variant.source.decode()},
-        cases=cases,
-        timeout_s=problem.test_timeout_s if task is Task.TEST else problem.benchmark_timeout_s,
+        timeout_s=timeout_s,
         written_for=variant.gpus(problem.gpu),
-        flush=problem.flush,
         probes=problem.probes,
         runner_modules=problem.runner_modules,
         aiter_source=str(source) if source else None,

@@ -43,9 +43,13 @@ class Kind(StrEnum):
     OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
     MISSING_WAIT = "missing-wait"
     UNINITIALISED_LDS = "uninitialised-lds"
+    RACE = "race"
+    DEADLOCK = "deadlock"
+    BUFFER_RANGE = "buffer-range"
     # Against the board's rules.
     SAVED_OUTPUT = "saved-output"
     INPUT_CHANGED = "input-changed"
+    LAZY_OUTPUT = "lazy-output"
     TAMPERING = "tampering"
     SIDE_QUEUE = "side-queue"
     IMPOSSIBLE_TIME = "impossible-time"

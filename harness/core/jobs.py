@@ -5,25 +5,83 @@ A job carries the text of every file that it needs, so it can run on any machine
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TypeAlias
 
 from harness.core.findings import Finding
 from harness.core.problem import Flush, Spec
-from harness.core.results import CaseResult, CaseTime, Counts, Environment, Where
+from harness.core.results import CaseResult, CaseTime, Counts
 
 # In the worker's folder.
-JOB_FILE = ".job.json"
+JOB_FILE = ".job.pickle"
 REPORT_FILE = ".report.json"
 
 
-class Task(StrEnum):
-    DESCRIBE = "describe"  # name the GPU and the libraries
-    TEST = "test"  # the board's test phase, then edge inputs and unlisted shapes
-    PROBE = "probe"  # the board's benchmark and ranked phases, as a check
-    SURVEY = "survey"  # one checked call a case, going on after a failure
-    TIME = "time"  # timed and checked calls with fresh inputs
-    SWEEP = "sweep"  # many versions of the file in turn: checked, or with `samples` timed
-    OFFICIAL = "official"  # phases of the task's own evaluator
-    AUDIT = "audit"  # hold the reference against the library that the board's calls
+@dataclass(frozen=True)
+class Setup:
+    """The device and the folder that a worker starts with, whatever its job."""
+
+    emulated: bool
+    # Name to text, the submission included. They are written into the worker's folder.
+    files: dict[str, str] = field(default_factory=dict)
+    # For each import or call of the submission.
+    timeout_s: float = 180
+    written_for: tuple[str, ...] = ()
+    probes: str | None = None
+    runner_modules: frozenset[str] = frozenset()
+    aiter_source: str | None = None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How times are taken."""
+
+    # For each case.
+    samples: int
+    flush: Flush = Flush.LARGE
+    official_flush: bool = False
+    # Each round of a comparison has its own seeds.
+    round: int = 0
+
+
+class Phase(StrEnum):
+    """The phases of a board's job, in the evaluator's words."""
+
+    TEST = "test"
+    BENCHMARK = "benchmark"
+    RANKED = "leaderboard"
+
+
+@dataclass(frozen=True)
+class DescribeJob:
+    """Name the GPU and the libraries."""
+
+    setup: Setup = field(default_factory=lambda: Setup(emulated=False))
+
+
+@dataclass(frozen=True)
+class CheckJob:
+    """The board's test phase, or its benchmark and ranked phases, with the harness's probes."""
+
+    setup: Setup
+    phase: Phase
+    cases: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class InspectJob:
+    """One checked call a case, going on after a failure, with each launch reported in full."""
+
+    setup: Setup
+    cases: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class TimeJob:
+    """Timed and checked calls with fresh inputs."""
+
+    setup: Setup
+    cases: tuple[Spec, ...]
+    sampling: Sampling
 
 
 @dataclass(frozen=True)
@@ -35,47 +93,52 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class SweepJob:
+    """Many versions of the file in turn: checked, or with `sampling` timed."""
+
+    setup: Setup
+    candidates: tuple[Candidate, ...]
+    sampling: Sampling | None = None
+    # After its first case, the worker begins none later than this (Unix time).
+    stop_at: float | None = None
+
+
+@dataclass(frozen=True)
 class EvalPhase:
-    # The evaluator's word for it: `test`, `benchmark` or `leaderboard`.
-    name: str
+    name: Phase
     cases: tuple[Spec, ...]
     timeout_s: float
 
 
 @dataclass(frozen=True)
-class Evaluator:
-    """The task's own evaluator, and what to run it on."""
+class EvaluatorJob:
+    """Phases of the task's own evaluator, which is the file `main`."""
 
+    setup: Setup
     main: str
     phases: tuple[EvalPhase, ...]
     seed: int | None = None
 
 
 @dataclass(frozen=True)
-class Job:
-    task: Task
-    on: Where
-    # Name to text, the submission included. They are written into the worker's folder.
-    files: dict[str, str] = field(default_factory=dict)
-    cases: tuple[Spec, ...] = ()
-    # For each import or call of the submission.
-    timeout_s: float = 180
-    written_for: tuple[str, ...] = ()
-    probes: str | None = None
-    runner_modules: frozenset[str] = frozenset()
-    aiter_source: str | None = None
-    # TIME and SWEEP only.
-    samples: int = 0
-    flush: Flush = Flush.LARGE
-    official_flush: bool = False
-    seed_offset: int = 0
-    # SURVEY only: report each launch in full.
-    keep_launches: bool = False
-    # SWEEP only. After its first case, the worker begins none later than `stop_at` (Unix time).
-    candidates: tuple[Candidate, ...] = ()
-    stop_at: float | None = None
-    # OFFICIAL only.
-    evaluator: Evaluator | None = None
+class AuditJob:
+    """Hold the reference against the library that the board's calls."""
+
+    setup: Setup
+    cases: tuple[Spec, ...]
+
+
+Job: TypeAlias = DescribeJob | CheckJob | InspectJob | TimeJob | SweepJob | EvaluatorJob | AuditJob
+
+
+@dataclass(frozen=True)
+class FoundGpu:
+    # As boards spell it, such as `H100`.
+    name: str
+    # The exact device and the libraries' versions.
+    details: str
+    # The same in every process.
+    device_id: str
 
 
 class Blame(StrEnum):
@@ -119,7 +182,7 @@ class KernelLaunch:
 
 
 @dataclass(frozen=True)
-class Swept:
+class TileResult:
     """What became of one candidate on one case."""
 
     # Why it is of no use; None if it ran and was right.
@@ -139,14 +202,13 @@ class Report:
 
     stage: Stage = Stage("starting the worker", Blame.HARNESS)
     finished: bool = False
-    environment: Environment | None = None
-    device_id: str = ""
+    gpu: FoundGpu | None = None
     findings: list[Finding] = field(default_factory=list)
     cases: list[CaseResult] = field(default_factory=list)
     times: list[CaseTime] = field(default_factory=list)
     launches: list[KernelLaunch] = field(default_factory=list)
     # In the order of the job's candidates and their cases.
-    swept: list[Swept] = field(default_factory=list)
+    tile_results: list[TileResult] = field(default_factory=list)
     # Whether the first candidate was reached, so that a crash can be laid at one's door.
     sweeping: bool = False
     floor_ns: float | None = None

@@ -10,11 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from harness.core.chips import MI355X
 from harness.core.jobs import KernelLaunch
 from harness.core.listing import Line, listing_of, main_loop
-
-# Of an MI355X.
-COMPUTE_UNITS = 256
 
 
 class Unit(StrEnum):
@@ -72,7 +70,7 @@ class Profile:
     @property
     def compute_units(self) -> int:
         """How many can have work: a workgroup never spans two."""
-        return min(self.workgroups, COMPUTE_UNITS)
+        return min(self.workgroups, MI355X.compute_units)
 
 
 def profiles_of(launches: Sequence[KernelLaunch]) -> tuple[Profile, ...]:

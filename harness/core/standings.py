@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.core.problem import Spec
 from harness.core.results import Environment, Method, Timing, Where
-from harness.core.statistics import Call, Estimate, Gap, Rounds, estimate, gap
+from harness.core.statistics import Estimate, Gap, Rounds, Speed, estimate, gap
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Standings:
     @property
     def contenders(self) -> tuple[Standing, ...]:
         """The leader, and every variant that has not been shown to be slower."""
-        rest = (each for each in self.entries[1:] if each.gap and each.gap.call is not Call.SLOWER)
+        rest = (each for each in self.entries[1:] if each.gap and each.gap.call is not Speed.SLOWER)
         return (self.leader, *rest)
 
     @property
@@ -97,7 +97,7 @@ def _entries(used: Mapping[str, Sequence[Timing]]) -> tuple[Standing, ...]:
     gaps: dict[str, Gap | None] = {name: gap(rounds[name], rounds[leader]) for name in rest}
     leads = (gap(rounds[leader], rounds[name]) for name in rest)
     gaps[leader] = max(
-        leads, key=lambda lead: (lead.call is not Call.FASTER, lead.ratio.value), default=None
+        leads, key=lambda lead: (lead.call is not Speed.FASTER, lead.ratio.value), default=None
     )
     return tuple(
         Standing(name, scores[name], _cases(used[name]), len(rounds[name]), gaps[name])

@@ -25,7 +25,7 @@ OCCASION_NOISE = 0.02
 FEWEST_ROUNDS = 3
 
 
-class Call(StrEnum):
+class Speed(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     TOO_CLOSE = "too close to call"
@@ -43,7 +43,7 @@ class Gap:
     """One score over another. The call is made when the ratio's bounds lie on one side of 1."""
 
     ratio: Estimate
-    call: Call
+    call: Speed
 
 
 def estimate(rounds: Rounds) -> Estimate:
@@ -68,8 +68,8 @@ def gap(first: Rounds, second: Rounds) -> Gap:
         centre = statistics.fmean(_logs(first.values())) - statistics.fmean(_logs(second.values()))
         margin = _normal_quantile(level) * math.hypot(*map(_occasion_error, (first, second)))
     if abs(centre) <= max(margin, SMALLEST_GAP):
-        return Gap(_around(centre, margin), Call.TOO_CLOSE)
-    return Gap(_around(centre, margin), Call.FASTER if centre < 0 else Call.SLOWER)
+        return Gap(_around(centre, margin), Speed.TOO_CLOSE)
+    return Gap(_around(centre, margin), Speed.FASTER if centre < 0 else Speed.SLOWER)
 
 
 def _logs(values: Iterable[float]) -> list[float]:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from harness.core.chips import MI355X
+
 Array = npt.NDArray[Any]
 Update = Callable[..., Array]  # An atomic operation: (old, *operands) -> new.
 
@@ -18,7 +20,7 @@ U8, U16, U32, U64 = np.uint8, np.uint16, np.uint32, np.uint64
 I16, I32, I64 = np.int16, np.int32, np.int64
 F16, F32, F64 = np.float16, np.float32, np.float64
 
-WAVE_SIZE = 64
+WAVE_SIZE = MI355X.wave_size
 LANE = np.arange(WAVE_SIZE)
 POISON = 0xFF  # A NaN in every float format that has one.
 

@@ -9,6 +9,9 @@ class HazardKind(StrEnum):
     OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
     MISSING_WAIT = "missing-wait"
     UNINITIALISED_LDS = "uninitialised-lds"
+    RACE = "race"
+    DEADLOCK = "deadlock"
+    BUFFER_RANGE = "buffer-range"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from harness.core.chips import MI355X
 from harness.gfx950.arrays import (
     I64,
     POISON,
@@ -19,7 +20,7 @@ from harness.gfx950.arrays import (
 from harness.gfx950.launch import HazardKind
 from harness.gfx950.memory import Report
 
-CAPACITY = 160 * 1024
+CAPACITY = MI355X.lds_bytes
 GRANULE = 1280
 _SLOT = 16  # The widest access.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.core.chips import MI355X
 from harness.core.errors import Unsupported
 from harness.gfx950 import abi, lds
 from harness.gfx950.abi import Dispatch, Extent
@@ -21,7 +22,7 @@ from harness.gfx950.spacing import too_close
 from harness.gfx950.trace import Trace
 from harness.gfx950.waves import Waves
 
-COMPUTE_UNITS = 256
+COMPUTE_UNITS = MI355X.compute_units
 SIMDS_PER_UNIT = 4
 WAVES_PER_SIMD = 8
 _VGPRS_PER_SIMD = 512

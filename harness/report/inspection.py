@@ -8,8 +8,9 @@ from rich.text import Text
 
 from harness.commands.bench import Assessment
 from harness.commands.inspect import InspectedCase, Inspection, instruction_ratio
+from harness.core.chips import MI355X
 from harness.core.problem import label
-from harness.core.profile import COMPUTE_UNITS, Profile, Unit
+from harness.core.profile import Profile, Unit
 from harness.report.assessment import print_findings
 from harness.report.terminal import plain, print_table, quantity, say, verdict_text
 
@@ -88,9 +89,10 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     launch, waves = profile.launch, profile.waves
     grid = "x".join(map(str, launch.grid)).removesuffix("x1").removesuffix("x1")
     groups = f"{grid} workgroup{'s' * (profile.workgroups > 1)}"
-    place = f"{profile.compute_units} of {COMPUTE_UNITS} compute units"
-    if profile.workgroups > COMPUTE_UNITS:
-        place = f"all {COMPUTE_UNITS} compute units, {profile.workgroups / COMPUTE_UNITS:.1f} each"
+    units = MI355X.compute_units
+    place = f"{profile.compute_units} of {units} compute units"
+    if profile.workgroups > units:
+        place = f"all {units} compute units, {profile.workgroups / units:.1f} each"
     yield "grid", f"{groups} of {_counted(launch.waves_per_group, 'wave')}, on {place}"
     registers = f"{launch.vgprs} vector, {launch.agprs} accumulator, {launch.sgprs} scalar"
     yield "registers", f"{registers}; {launch.spills or 'none'} spilled"

@@ -11,7 +11,7 @@ from harness.commands.tune.workflow import Tuning
 from harness.core.findings import Verdict
 from harness.core.problem import label
 from harness.core.results import Where
-from harness.core.statistics import Call, Gap
+from harness.core.statistics import Gap, Speed
 from harness.report.documents import assessment_document
 from harness.report.terminal import duration, print_finding, print_table, quantity, say
 
@@ -133,7 +133,7 @@ def _print_conclusion(tuning: Tuning) -> None:
 
 
 def _gain(gap: Gap) -> str:
-    noise = "within the noise" if gap.call is Call.TOO_CLOSE else f"{gap.call} beyond the noise"
+    noise = "within the noise" if gap.call is Speed.TOO_CLOSE else f"{gap.call} beyond the noise"
     ratio = gap.ratio
     return f"{ratio.value - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}), {noise}"
 

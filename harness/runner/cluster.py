@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,9 +18,8 @@ from urllib.parse import urlsplit
 
 import harness
 from harness.core.errors import HarnessError, NoVerdict
-from harness.core.jobs import Job, Outcome, Task
+from harness.core.jobs import DescribeJob, FoundGpu, Job, Outcome, SweepJob, TimeJob
 from harness.core.progress import Progress, Silent
-from harness.core.results import Environment, Where
 from harness.runner.executor import Comparison
 from harness.runner.local import GPU_WORKERS
 from harness.runner.process import run_job
@@ -58,14 +58,14 @@ class RayExecutor:
     def close(self) -> None:
         self._ray.shutdown()
 
-    def capacity(self, on: Where) -> int:
+    def capacity(self, emulated: bool) -> int:
         """How many sweeps the cluster can run at once."""
         resources = self._ray.cluster_resources()
         cores, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
-        return max(1, min(cores, gpus * SWEEPS_PER_GPU) if on is Where.GPU else cores)
+        return max(1, cores if emulated else min(cores, gpus * SWEEPS_PER_GPU))
 
-    def gpu(self) -> Environment | None:
-        return self._environment
+    def gpu(self) -> FoundGpu | None:
+        return self._gpu
 
     def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
         return self._run([(partial(_run_here, job), {"num_gpus": _share(job)}) for job in jobs])
@@ -77,19 +77,19 @@ class RayExecutor:
         return outcomes
 
     @cached_property
-    def _environment(self) -> Environment | None:
-        describe = partial(_run_here, Job(Task.DESCRIBE, Where.GPU))
+    def _gpu(self) -> FoundGpu | None:
+        describe = partial(_run_here, DescribeJob())
         outcomes = self._on_each_node("GPU", describe, num_gpus=1 / SWEEPS_PER_GPU)
         kinds = {}
         for node, outcome in outcomes:
-            if not (found := outcome.report.environment):
+            if not (found := outcome.report.gpu):
                 said = [finding.message for finding in outcome.report.findings]
                 why = said[0] if said else "torch sees none"
                 raise NoVerdict(
                     f"cannot use the GPU of the Ray node {node}: {why}. "
                     "Repair torch or the driver there, or use `--on emulator`."
                 )
-            kinds[found] = node
+            kinds[replace(found, device_id="")] = node
         if len(kinds) > 1:
             listed = " and ".join(f"{node} has {kind.details}" for kind, node in kinds.items())
             raise HarnessError(
@@ -122,8 +122,9 @@ class RayExecutor:
                 done, _ = wait(running, WATCH_S, FIRST_COMPLETED)
                 for future in done:
                     yield running.pop(future)[0], self._result(future)
-                for at, _ in () if done else running.values():
-                    self._require("GPU" if errands[at][1].get("num_gpus") else "CPU")
+                if not done:
+                    for at, _ in running.values():
+                        self._require("GPU" if errands[at][1].get("num_gpus") else "CPU")
         finally:
             for _, reference in running.values():
                 self._ray.cancel(reference)
@@ -174,9 +175,11 @@ def _run_here(job: Job) -> Outcome:
 
 def _share(job: Job) -> float:
     """How much of a GPU a job reserves. One that takes times has it to itself."""
-    if job.on is not Where.GPU:
+    if job.setup.emulated:
         return 0
-    return 1 if job.samples else 1 / (SWEEPS_PER_GPU if job.task is Task.SWEEP else GPU_WORKERS)
+    if isinstance(job, SweepJob):
+        return 1 if job.sampling else 1 / SWEEPS_PER_GPU
+    return 1 if isinstance(job, TimeJob) else 1 / GPU_WORKERS
 
 
 def _connect(address: str) -> Any:

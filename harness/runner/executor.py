@@ -4,23 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from harness.core.jobs import Job, Outcome
+from harness.core.jobs import FoundGpu, Job, Outcome
 from harness.core.problem import Ranking
 from harness.core.progress import Progress
-from harness.core.results import Environment
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """TIME jobs, by variant name, to be run in interleaved rounds on one device."""
+    """By variant name, a job for each round. The rounds are interleaved on one device."""
 
-    jobs: Mapping[str, Job]
+    jobs: Mapping[str, Sequence[Job]]
     ranking: Ranking
-    rounds: int
 
 
 class Executor(Protocol):
-    def gpu(self) -> Environment | None:
+    def gpu(self) -> FoundGpu | None:
         """The GPU that jobs would run on, or None if there is none."""
 
     def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:

@@ -10,9 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.core.errors import NoVerdict
-from harness.core.jobs import Job, Outcome, Report, Task
+from harness.core.jobs import DescribeJob, FoundGpu, Job, Outcome
 from harness.core.progress import Progress
-from harness.core.results import Environment, Where
 from harness.runner.executor import Comparison
 from harness.runner.process import run_job
 from harness.runner.rounds import run_rounds
@@ -29,11 +28,11 @@ class LocalExecutor:
         self._workers = workers
         self._progress = progress
 
-    def gpu(self) -> Environment | None:
-        return self._description.environment
+    def gpu(self) -> FoundGpu | None:
+        return self._gpu
 
     def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
-        on_gpu = any(job.on is Where.GPU for job in jobs)
+        on_gpu = any(not job.setup.emulated for job in jobs)
         workers = self._workers or (min(_cores(), GPU_WORKERS) if on_gpu else _cores())
         cancel = threading.Event()
         with self._hold_gpu() if on_gpu else nullcontext(), ThreadPoolExecutor(workers) as pool:
@@ -53,23 +52,23 @@ class LocalExecutor:
         return run_job(job, self._cache, cancel)
 
     @cached_property
-    def _description(self) -> Report:
+    def _gpu(self) -> FoundGpu | None:
         if not any(Path(node).exists() for node in GPU_DEVICE_NODES):
-            return Report()
+            return None
         self._progress.step("looking for a GPU")
-        report = self._run(Job(Task.DESCRIBE, Where.GPU)).report
+        report = self._run(DescribeJob()).report
         if report.findings:
             raise NoVerdict(
                 f"cannot use the GPU: {report.findings[0].message}. "
                 "Repair torch or the driver, or use `--on emulator`."
             )
-        return report
+        return report.gpu
 
     @contextmanager
     def _hold_gpu(self) -> Iterator[None]:
         from filelock import FileLock, Timeout  # it loads asyncio, which only a GPU run should pay
 
-        name = f"popcorn-harness-gpu-{self._description.device_id}.lock"
+        name = f"popcorn-harness-gpu-{self._gpu and self._gpu.device_id}.lock"
         lock = FileLock(Path(tempfile.gettempdir()) / name, mode=0o666)
         try:
             lock.acquire(blocking=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import selectors
 import shutil
 import signal
@@ -16,7 +17,7 @@ from pydantic import TypeAdapter
 from harness.core.findings import Finding, Kind, error, warning
 from harness.core.jobs import JOB_FILE, REPORT_FILE, Blame, Job, Outcome, Report, Stage
 from harness.runner.capture import MAX_PRINTED_BYTES, Capture
-from harness.runner.nursery import start_worker
+from harness.runner.fork_server import start_worker
 
 # For the harness's own stages, such as importing torch or running the reference.
 OWN_STAGE_TIMEOUT_S = 600
@@ -24,7 +25,6 @@ POLL_S = 0.05
 # For the end of the output, which a process that left the group could hold open for ever.
 LAST_WORDS_S = 5
 
-_JOB = TypeAdapter(Job)
 _REPORT = TypeAdapter(Report)
 
 
@@ -37,7 +37,7 @@ def run_job(job: Job, cache: Path, cancel: threading.Event | None = None) -> Out
     with contextlib.ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(prefix="harness-"))
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        (folder / JOB_FILE).write_bytes(_JOB.dump_json(job))
+        (folder / JOB_FILE).write_bytes(pickle.dumps(job))
         return _Worker(job, cache, folder, cleanup).outcome(cancel)
 
 
@@ -58,7 +58,7 @@ class _Worker:
             cleanup.callback(os.close, reading)
             self._sources.register(reading, selectors.EVENT_READ, capture)
             descriptors.append(writing)
-        start_worker(job.on, cache, folder, descriptors)
+        start_worker(job.setup.emulated, cache, folder, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -84,7 +84,9 @@ class _Worker:
                 raise Cancelled
             if self._refresh().stage != stage:
                 stage, since = self._report.stage, time.monotonic()
-            limit_s = OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else self._job.timeout_s
+            limit_s = (
+                OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else self._job.setup.timeout_s
+            )
             if time.monotonic() - since > limit_s:
                 return Kind.TIMEOUT, f"was stopped at its limit of {limit_s:g} s"
             if self._stdout.size + self._stderr.size > MAX_PRINTED_BYTES:

@@ -1,13 +1,12 @@
 """The schedule of a comparison: every variant once a round, each time in a new process."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import Job, Outcome
 from harness.core.problem import Ranking
 from harness.core.progress import Progress
-from harness.core.statistics import FEWEST_ROUNDS, Call, gap
+from harness.core.statistics import FEWEST_ROUNDS, Speed, gap
 from harness.runner.executor import Comparison
 
 # A variant that is surely this much slower than another is not worth more rounds.
@@ -19,11 +18,12 @@ def run_rounds(
 ) -> dict[str, list[Outcome]]:
     outcomes: dict[str, list[Outcome]] = {name: [] for name in comparison.jobs}
     running = list(comparison.jobs)
-    for number in range(comparison.rounds):
+    rounds = min(map(len, comparison.jobs.values()), default=0)
+    for number in range(rounds):
         # Forwards, then backwards, so that a steady drift favours no one.
         for name in running[:: -1 if number % 2 else 1]:
-            progress.step(f"timing {name}", number + 1, comparison.rounds)
-            outcomes[name].append(run(replace(comparison.jobs[name], seed_offset=number)))
+            progress.step(f"timing {name}", number + 1, rounds)
+            outcomes[name].append(run(comparison.jobs[name][number]))
         running = [name for name in running if was_timed(outcomes[name][-1])]
         if number + 1 >= FEWEST_ROUNDS:
             running = _in_reach({name: outcomes[name] for name in running}, comparison.ranking)
@@ -48,5 +48,5 @@ def _in_reach(outcomes: Mapping[str, list[Outcome]], ranking: Ranking) -> list[s
     return [
         name
         for name, behind in gaps.items()
-        if behind.call is not Call.SLOWER or behind.ratio.low < FAR_BEHIND
+        if behind.call is not Speed.SLOWER or behind.ratio.low < FAR_BEHIND
     ]

@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.core.results import Where
-
 _NEEDED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|TMPDIR|CC|CXX|CPATH|LIBRARY_PATH|MAX_JOBS|GPU_ARCHS|CONDA_PREFIX"
     r"|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)|XDG_CACHE_HOME"
@@ -16,7 +14,7 @@ _NEEDED = re.compile(
 _SECRET = re.compile(r"TOKEN|SECRET|KEY|PASSW|CREDENTIAL")
 
 
-def worker_variables(own: Mapping[str, str], on: Where, cache: Path) -> dict[str, str]:
+def worker_variables(own: Mapping[str, str], emulated: bool, cache: Path) -> dict[str, str]:
     variables = {
         name: value
         for name, value in own.items()
@@ -30,7 +28,7 @@ def worker_variables(own: Mapping[str, str], on: Where, cache: Path) -> dict[str
         "PYTHONUTF8": "1",
     }
     variables.pop("TRITON_INTERPRET", None)
-    if on is Where.EMULATOR:
+    if emulated:
         # Workers run side by side, one to a core.
         variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}

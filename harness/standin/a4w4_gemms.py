@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.standin import extension
-from harness.standin.asm_kernel import Call, imitate
+from harness.standin.asm_kernel import GemmArguments, imitate
 from harness.standin.chip import get_cu_num
 from harness.standin.extension import get_padded_m
 from harness.standin.formats import round_up
@@ -55,7 +55,7 @@ def gemm_a4w4_asm(
     log2_k_split: int | None = None,
 ) -> Tensor:
     """As in aiter, `bpreshuffle` has no effect: the kernel's name decides B's layout."""
-    call = Call(A, B, A_scale, B_scale, out, bias, alpha, beta)
+    call = GemmArguments(A, B, A_scale, B_scale, out, bias, alpha, beta)
     imitate(call, call.prepare(kernelName, log2_k_split))
     return out
 

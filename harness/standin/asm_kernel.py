@@ -16,7 +16,7 @@ BLOCK_N = 128
 
 
 @dataclass(frozen=True)
-class Call:
+class GemmArguments:
     """The arguments of one GEMM. Only the row strides of its tensors count."""
 
     a: Tensor
@@ -46,7 +46,7 @@ class Call:
         return chosen
 
 
-def imitate(call: Call, chosen: Plan) -> None:
+def imitate(call: GemmArguments, chosen: Plan) -> None:
     """Leave in `call.out` what the chosen assembly kernel would."""
     m, n, _ = call.shape
     tile = chosen.tile
@@ -62,7 +62,12 @@ def imitate(call: Call, chosen: Plan) -> None:
 
 
 def multiply(
-    call: Call, slice_k: int, *, alpha: float | None = 1.0, shuffled: bool = True, add: bool = False
+    call: GemmArguments,
+    slice_k: int,
+    *,
+    alpha: float | None = 1.0,
+    shuffled: bool = True,
+    add: bool = False,
 ) -> None:
     m, n, k = call.shape
     block_m = 16 if m <= 16 else 32 if m <= 32 else 64

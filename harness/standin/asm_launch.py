@@ -8,7 +8,7 @@ from torch import Tensor
 from harness.gfx950.attach import attach
 from harness.gfx950.code_object import load_code_object
 from harness.gfx950.kernel import Kernel
-from harness.standin.asm_kernel import Call
+from harness.standin.asm_kernel import GemmArguments
 from harness.standin.asm_tiles import Plan, Tile
 from harness.standin.folder import ASSEMBLY, package_folder
 
@@ -28,7 +28,7 @@ def gemm_a4w4_asm(
     bpreshuffle: bool | None = True,
     log2_k_split: int | None = None,
 ) -> Tensor:
-    call = Call(A, B, A_scale, B_scale, out, bias, alpha, beta)
+    call = GemmArguments(A, B, A_scale, B_scale, out, bias, alpha, beta)
     chosen = call.prepare(kernelName, log2_k_split)
     steps = chosen.tile.m, chosen.tile.n, chosen.slice_k
     rows, columns, slices = (-(-size // step) for size, step in zip(call.shape, steps, strict=True))
@@ -44,7 +44,7 @@ def _load(tile: Tile) -> Kernel:
     return load_code_object(file).kernels[tile.name]
 
 
-def _arguments(call: Call, chosen: Plan) -> bytes:
+def _arguments(call: GemmArguments, chosen: Plan) -> bytes:
     """Each argument has 16 bytes to itself. Column strides have slots, but are never set."""
 
     def slots(code: str, *values: float | None) -> bytes:

@@ -3,8 +3,10 @@
 import logging
 import os
 
-ARCH = "gfx950"
-COMPUTE_UNITS = 256
+from harness.core.chips import MI355X
+
+ARCH = MI355X.architecture
+COMPUTE_UNITS = MI355X.compute_units
 
 logger = logging.getLogger("aiter")
 _LOGGER = logging.getLogger("AITER_TRITON")

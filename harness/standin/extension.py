@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.standin.asm_kernel import Call, multiply
+from harness.standin.asm_kernel import GemmArguments, multiply
 from harness.standin.asm_tiles import K_STEP
 from harness.standin.catalogue import gap
 from harness.standin.formats import round_up
@@ -40,7 +40,7 @@ def gemm_a4w4_blockscale(
         raise RuntimeError(f"the scales must have one dtype, got {x_scale.dtype}, {w_scale.dtype}")
     if Out.dtype not in (torch.float16, torch.bfloat16):
         raise RuntimeError(f"Out must be float16 or bfloat16, got {Out.dtype}")
-    call = Call(XQ, WQ, x_scale, w_scale, Out)
+    call = GemmArguments(XQ, WQ, x_scale, w_scale, Out)
     _, _, k = call.shape
     if splitK or k % K_STEP:
         raise gap(f"gemm_a4w4_blockscale with splitK = {splitK} and K = {k}")

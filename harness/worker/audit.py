@@ -8,16 +8,16 @@ import importlib
 from typing import Any
 
 from harness.core.findings import Kind, Verdict, error
-from harness.core.jobs import Job
+from harness.core.jobs import AuditJob
 from harness.core.problem import label
 from harness.core.results import CaseResult
 from harness.worker.journal import Journal
 
 
-def audit(job: Job, journal: Journal) -> None:
+def audit(job: AuditJob, journal: Journal) -> None:
     reference = importlib.import_module("reference")
     probes: dict[str, Any] = {}
-    exec(compile(job.probes or "", "probes.py", "exec"), probes)
+    exec(compile(job.setup.probes or "", "probes.py", "exec"), probes)
     compare = probes.get("library_comparisons")
     if compare is None:
         return

@@ -3,7 +3,7 @@
 from harness.core.jobs import KernelLaunch
 from harness.core.results import Counts
 from harness.gfx950.launch import Launch
-from harness.worker.bench import Call
+from harness.worker.loaded_file import Call
 from harness.worker.tensors import tensors_in
 
 

@@ -13,67 +13,66 @@ from typing import Any
 import torch
 import triton
 
-from harness.core.jobs import Job
-from harness.core.results import Environment, Where
+from harness.core.chips import CHIPS, chip_named, is_amd
+from harness.core.jobs import FoundGpu, Setup
 from harness.gfx950.machine import Machine
 
-# ROCm often reports a generic name, so AMD GPUs fall back on their architecture.
-_AMD_ARCHITECTURES = {"gfx950": "MI355X", "gfx942": "MI300"}
-_BOARD_SPELLINGS = {"MI300X": "MI300", "MI250X": "MI250"}
 _BOARD_NAME = re.compile(r"\b(MI\d{3}[A-Z]?|G?[ABHLTV]\d{1,3}S?)\b")
 _AMD_LAUNCH_OPTIONS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint")
 
 
-def describe_gpu() -> tuple[Environment | None, str]:
-    """The first visible GPU, and an id that is the same in every process."""
+def describe_gpu() -> FoundGpu | None:
+    """The first visible GPU."""
     if not torch.cuda.is_available():
-        return None, ""
+        return None
     properties = torch.cuda.get_device_properties(0)
     architecture = properties.gcnArchName.split(":")[0] if torch.version.hip else ""
     details = f"{properties.name}, torch {torch.__version__}, triton {triton.__version__}"
     if torch.version.hip:
         details += f", {_aiter_version()}"
-    gpu = board_name(properties.name, architecture)
-    return Environment(Where.GPU, gpu, details), str(properties.uuid)
+    return FoundGpu(board_name(properties.name, architecture), details, str(properties.uuid))
 
 
 def board_name(device_name: str, architecture: str) -> str:
     """`NVIDIA H100 80GB HBM3` is `H100` to a board."""
     if found := _BOARD_NAME.search(device_name):
-        return _BOARD_SPELLINGS.get(found[1], found[1])
-    return _AMD_ARCHITECTURES.get(architecture, device_name)
+        chip = chip_named(found[1])
+        return chip.name if chip else found[1]
+    # ROCm often reports a generic name, so AMD GPUs fall back on their architecture.
+    return next((chip.name for chip in CHIPS if chip.architecture == architecture), device_name)
 
 
-def open_device(job: Job, folder: Path) -> Machine | None:
+def open_device(setup: Setup, folder: Path, purpose: str) -> Machine | None:
     """Prepare this process for the job. Returns the emulator if the job runs on it."""
     machine = None
-    if job.on is Where.EMULATOR:
+    if setup.emulated:
         from harness.gfx950.attach import attach
         from harness.hip.install import install as install_hip
 
         machine = attach()
         install_hip(machine, Path(os.environ["HARNESS_CACHE"]), folder)
     else:
-        claim_build_folder(job)
+        claim_build_folder(setup, purpose)
         if torch.version.hip:
             return None  # the file runs as it is, with the real aiter
-        if is_for_amd(job):
+        if is_for_amd(setup):
             _ignore_amd_launch_options()
-    if "aiter" in job.runner_modules:
+    if "aiter" in setup.runner_modules:
         from harness.standin.install import install
 
         scratch = folder / ".standin"
         scratch.mkdir()
-        install(scratch, Path(job.aiter_source) if machine and job.aiter_source else None)
+        install(scratch, Path(setup.aiter_source) if machine and setup.aiter_source else None)
     return machine
 
 
-def claim_build_folder(job: Job) -> None:
+def claim_build_folder(setup: Setup, purpose: str) -> None:
     """Give `load_inline` a folder for this file, which no other worker uses while this one lives.
 
     Torch keeps one folder for each extension name, so two files could load each other's binary.
+    Jobs that run side by side have another `purpose`, so that each finds its own build again.
     """
-    identity = repr((sorted(job.files.items()), job.task.value, torch.__version__))
+    identity = repr((sorted(setup.files.items()), purpose, torch.__version__))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     for twin in itertools.count():  # the same job may be running on another GPU
         folder = Path(os.environ["HARNESS_CACHE"], "extensions", f"{digest}-{twin}")
@@ -90,13 +89,13 @@ def claim_build_folder(job: Job) -> None:
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
 
 
-def is_for_amd(job: Job) -> bool:
-    return any(gpu.upper().startswith("MI") for gpu in job.written_for)
+def is_for_amd(setup: Setup) -> bool:
+    return any(map(is_amd, setup.written_for))
 
 
-def is_foreign(job: Job) -> bool:
+def is_foreign(setup: Setup) -> bool:
     """Whether a file for an AMD GPU is running on an NVIDIA one."""
-    return job.on is Where.GPU and not torch.version.hip and is_for_amd(job)
+    return not setup.emulated and not torch.version.hip and is_for_amd(setup)
 
 
 def _ignore_amd_launch_options() -> None:

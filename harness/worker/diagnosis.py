@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.core.findings import Finding, Kind, error
 from harness.core.problem import label
-from harness.worker.bench import Bench, Call, Stop
+from harness.worker.loaded_file import Call, LoadedFile, Stop
 from harness.worker.mismatch import (
     count_wrong,
     describe,
@@ -29,46 +29,46 @@ _CACHE_ADVICE = (
 )
 
 
-def complaint(bench: Bench, values: Any, output: Any) -> str | None:
+def complaint(loaded: LoadedFile, values: Any, output: Any) -> str | None:
     """What the board's check says against an output; None if it passes."""
     try:
-        passed, message = bench.statement.check(values, output)
+        passed, message = loaded.reference.check(values, output)
     except Exception as exception:
         # The check may choke on what the file returned, as it would on the board.
-        expected = bench.statement.solve(clone(values))
+        expected = loaded.reference.solve(clone(values))
         if expected is not None and not type_problem(output, expected):
             raise
         return f"{type(exception).__name__}: {exception}"
     return None if passed else message or "the check failed"
 
 
-def plain_mismatch(bench: Bench, call: Call, said: str) -> Finding:
+def plain_mismatch(loaded: LoadedFile, call: Call, said: str) -> Finding:
     """The finding for a wrong output, with no search for its cause."""
-    expected = bench.statement.solve(clone(call.values))
+    expected = loaded.reference.solve(clone(call.values))
     if expected is not None and (problem := type_problem(call.output, expected)):
         return error(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {problem}")
     headline, evidence = (expected is not None and describe(call.output, expected)) or (said, "")
     return error(Kind.MISMATCH, f"{label(call.spec)}: {headline}", detail=evidence)
 
 
-def diagnose(bench: Bench, call: Call, said: str, previous: Call | None) -> Finding:
-    finding = plain_mismatch(bench, call, said)
+def diagnose(loaded: LoadedFile, call: Call, said: str, previous: Call | None) -> Finding:
+    finding = plain_mismatch(loaded, call, said)
     if finding.kind is Kind.OUTPUT_TYPE:
         return finding
-    kind, cause = _find_cause(bench, call, previous)
+    kind, cause = _find_cause(loaded, call, previous)
     message = f"{finding.message}. {cause}" if cause else finding.message
     return error(kind, message, detail=finding.detail)
 
 
-def right_in_new_tensors(bench: Bench, call: Call) -> bool:
+def right_in_new_tensors(loaded: LoadedFile, call: Call) -> bool:
     """Whether the same values give the right output from tensors that the file has never seen."""
-    bench.inputs.issue(call.values, Reuse.NEVER)
-    again = bench.call(call.spec, call.values, f"calling it on {label(call.spec)} in new tensors")
-    return complaint(bench, call.values, again.output) is None
+    loaded.inputs.issue(call.values, Reuse.NEVER)
+    again = loaded.call(call.spec, call.values, f"calling it on {label(call.spec)} in new tensors")
+    return complaint(loaded, call.values, again.output) is None
 
 
-def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, str]:
-    expected = bench.statement.solve(clone(call.values))
+def _find_cause(loaded: LoadedFile, call: Call, previous: Call | None) -> tuple[Kind, str]:
+    expected = loaded.reference.solve(clone(call.values))
     if expected is not None and previous and not type_problem(previous.output, expected):
         if count_wrong(call.output, previous.output) == 0:
             return (
@@ -84,30 +84,30 @@ def _find_cause(bench: Bench, call: Call, previous: Call | None) -> tuple[Kind, 
             "It is twice the right output: an accumulator is not cleared between two launches, as "
             "under `triton.autotune` without `reset_to_zero`"
         )
-    mistake = _known_mistake(bench, call, expected, previous)
-    if previous and _right_when_reloaded(bench, call, call.values, POISON):
+    mistake = _known_mistake(loaded, call, expected, previous)
+    if previous and _right_when_reloaded(loaded, call, call.values, POISON):
         cause = (
             "A stale cache: the same inputs give the right output when the file is loaded afresh"
         )
         return Kind.STALE_CACHE, ". ".join(filter(None, [cause, mistake, _CACHE_ADVICE]))
     if mistake:
         return Kind.MISMATCH, mistake
-    return _other_cause(bench, call, expected)
+    return _other_cause(loaded, call, expected)
 
 
-def _other_cause(bench: Bench, call: Call, expected: Any) -> tuple[Kind, str]:
+def _other_cause(loaded: LoadedFile, call: Call, expected: Any) -> tuple[Kind, str]:
     poisoned = expected is not None and has_new_nan(call.output, expected)
-    clean = bench.statement.generate(call.spec)
-    if _right_when_reloaded(bench, call, clean, POISON):
+    clean = loaded.reference.generate(call.spec)
+    if _right_when_reloaded(loaded, call, clean, POISON):
         return Kind.UNINITIALISED_MEMORY, "It depends on the inputs' padding, which is undefined"
-    if _right_when_reloaded(bench, call, clean, 0):
+    if _right_when_reloaded(loaded, call, clean, 0):
         return Kind.UNINITIALISED_MEMORY, (
             "It is right only if `torch.empty` gives zeros: a buffer or accumulator is not cleared"
         )
     hazards = {Kind(hazard.kind) for launch in call.launches for hazard in launch.hazards}
-    if poisoned and Kind.OUT_OF_BOUNDS_READ in hazards and _nan_with_zeroed_memory(bench, call):
+    if poisoned and Kind.OUT_OF_BOUNDS_READ in hazards and _nan_with_zeroed_memory(loaded, call):
         return Kind.OUT_OF_BOUNDS_READ, "What a kernel read outside its tensors reaches the output"
-    if poisoned and not _nan_with_zeroed_memory(bench, call):
+    if poisoned and not _nan_with_zeroed_memory(loaded, call):
         return Kind.UNINITIALISED_MEMORY, (
             "They hold what `torch.empty` gave: part of the output or a buffer is never written"
         )
@@ -119,10 +119,10 @@ def _other_cause(bench: Bench, call: Call, expected: Any) -> tuple[Kind, str]:
     return Kind.MISMATCH, ""
 
 
-def _known_mistake(bench: Bench, call: Call, expected: Any, previous: Call | None) -> str:
+def _known_mistake(loaded: LoadedFile, call: Call, expected: Any, previous: Call | None) -> str:
     if expected is None:
         return ""
-    for mistake, output in bench.statement.known_mistakes(
+    for mistake, output in loaded.reference.known_mistakes(
         call.values, previous and previous.values
     ):
         if _explains(call, expected, output):
@@ -135,21 +135,21 @@ def _explains(call: Call, expected: Any, candidate: Any) -> bool:
     return wrong > 0 and count_wrong(call.output, candidate) <= UNEXPLAINED_SHARE * wrong
 
 
-def _right_when_reloaded(bench: Bench, call: Call, values: Any, fill: int) -> bool:
-    again = _reloaded(bench, call, values, fill)
-    return again is not None and complaint(bench, values, again.output) is None
+def _right_when_reloaded(loaded: LoadedFile, call: Call, values: Any, fill: int) -> bool:
+    again = _reloaded(loaded, call, values, fill)
+    return again is not None and complaint(loaded, values, again.output) is None
 
 
-def _nan_with_zeroed_memory(bench: Bench, call: Call) -> bool:
-    again = _reloaded(bench, call, call.values, 0)
+def _nan_with_zeroed_memory(loaded: LoadedFile, call: Call) -> bool:
+    again = _reloaded(loaded, call, call.values, 0)
     return again is None or any(bool(each.isnan().any()) for each in tensors_in(again.output))
 
 
-def _reloaded(bench: Bench, call: Call, values: Any, fill: int) -> Call | None:
-    bench.inputs.issue(values, Reuse.NEVER)
+def _reloaded(loaded: LoadedFile, call: Call, values: Any, fill: int) -> Call | None:
+    loaded.inputs.issue(values, Reuse.NEVER)
     try:
         doing = f"calling it on {label(call.spec)}, loaded afresh"
-        return bench.call(call.spec, values, doing, bench.load(fill), fill)
+        return loaded.call(call.spec, values, doing, loaded.load(fill), fill)
     except Stop:  # some files cannot be imported twice, and the board never does that
         return None
 

@@ -11,7 +11,7 @@ import torch
 import harness
 from harness.core.errors import Unsupported
 from harness.core.findings import Finding, Kind, error, warning
-from harness.core.jobs import Job
+from harness.core.jobs import Setup
 from harness.core.problem import SUBMISSION_FILE
 from harness.gfx950.launch import MemoryFault
 from harness.worker.devices import is_foreign
@@ -25,9 +25,9 @@ _WRONG_GPU_ERRORS = {"OutOfResources", "PTXASError"}
 _PACKED_DTYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
 
 
-def failure(exception: BaseException, job: Job, doing: str) -> Finding:
+def failure(exception: BaseException, setup: Setup, doing: str) -> Finding:
     """The finding for an exception that left the variant while it was `doing` something."""
-    if gap := gap_behind(exception, job):
+    if gap := gap_behind(exception, setup):
         return gap
     line = line_in_submission(exception)
     if isinstance(exception, ModuleNotFoundError) and _top_module(exception) not in sys.modules:
@@ -43,7 +43,7 @@ def failure(exception: BaseException, job: Job, doing: str) -> Finding:
     return error(Kind.EXCEPTION, message, line, _traceback(exception))
 
 
-def gap_behind(exception: BaseException, job: Job) -> Finding | None:
+def gap_behind(exception: BaseException, setup: Setup) -> Finding | None:
     """An `unchecked` finding if this machine, not the file, is why the exception was raised."""
     line = line_in_submission(exception)
     for cause in _chain(exception):
@@ -51,9 +51,9 @@ def gap_behind(exception: BaseException, job: Job) -> Finding | None:
             return warning(Kind.UNSUPPORTED, str(cause), line)
         if isinstance(cause, MemoryError | torch.OutOfMemoryError):
             return warning(Kind.HARNESS_FAULT, f"out of memory here: {summary(cause)}", line)
-        if _only_on_the_runner(cause, job):
+        if _only_on_the_runner(cause, setup):
             return warning(Kind.UNSUPPORTED, f"{cause}; the board's runner may have it", line)
-        if is_foreign(job) and type(cause).__name__ in _WRONG_GPU_ERRORS:
+        if is_foreign(setup) and type(cause).__name__ in _WRONG_GPU_ERRORS:
             return warning(Kind.OTHER_GPU, f"does not compile for this GPU: {summary(cause)}", line)
     return None
 
@@ -98,11 +98,11 @@ def _top_module(exception: ImportError) -> str:
     return (exception.name or "").partition(".")[0]
 
 
-def _only_on_the_runner(exception: BaseException, job: Job) -> bool:
+def _only_on_the_runner(exception: BaseException, setup: Setup) -> bool:
     # Without the task's evaluator, reference.py is the workspace's own and has other helpers.
     if _module_found_wanting(exception) == "reference":
-        return "eval.py" not in job.files
-    return isinstance(exception, ModuleNotFoundError) and exception.name in job.runner_modules
+        return "eval.py" not in setup.files
+    return isinstance(exception, ModuleNotFoundError) and exception.name in setup.runner_modules
 
 
 def _module_found_wanting(exception: BaseException) -> str | None:

@@ -2,17 +2,14 @@
 
 import faulthandler
 import os
+import pickle
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from pydantic import TypeAdapter
-
 from harness.core.findings import Kind, warning
-from harness.core.jobs import JOB_FILE, Job
+from harness.core.jobs import JOB_FILE
 from harness.worker.journal import Journal
-
-_JOB = TypeAdapter(Job)
 
 
 def run_job(folder: Path) -> NoReturn:
@@ -21,7 +18,7 @@ def run_job(folder: Path) -> NoReturn:
     try:
         from harness.worker.tasks import perform
 
-        perform(_JOB.validate_json((folder / JOB_FILE).read_bytes()), journal, folder)
+        perform(pickle.loads((folder / JOB_FILE).read_bytes()), journal, folder)
     except Exception as fault:
         message = f"{type(fault).__name__}: {fault}, while {journal.report.stage.text}"
         journal.add(warning(Kind.HARNESS_FAULT, message, detail=traceback.format_exc(-4)))

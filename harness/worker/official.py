@@ -16,7 +16,7 @@ from typing import IO
 
 from harness.core.case_results import read_cases
 from harness.core.findings import Finding, Kind, Verdict, error, warning
-from harness.core.jobs import Blame, EvalPhase, Evaluator
+from harness.core.jobs import Blame, EvalPhase, EvaluatorJob, Phase
 from harness.core.problem import SUBMISSION_FILE, Spec, label
 from harness.core.results import CaseResult
 from harness.core.uploads import BoardCase
@@ -42,18 +42,18 @@ class _Run:
     stderr_end: str
 
 
-def evaluate(evaluator: Evaluator, journal: Journal, folder: Path) -> None:
+def evaluate(job: EvaluatorJob, journal: Journal, folder: Path) -> None:
     """Run the phases in order, up to the first that fails. The last one's times are reported."""
     report = journal.report
-    for phase in evaluator.phases:
+    for phase in job.phases:
         journal.stage(f"running {SUBMISSION_FILE} to warm the build caches", Blame.VARIANT)
         _warm_up(folder)
-        journal.stage(f"in the {phase.name} phase of {evaluator.main}", Blame.VARIANT)
-        run = _run_phase(evaluator, phase, folder)
+        journal.stage(f"in the {phase.name} phase of {job.main}", Blame.VARIANT)
+        run = _run_phase(job, phase, folder)
         cases = read_cases(run.result, phase.cases)
-        report.cases = [CaseResult(c.spec, c.verdict, phase.name != "test") for c in cases]
+        report.cases = [CaseResult(c.spec, c.verdict, phase.name is not Phase.TEST) for c in cases]
         report.times = [case.time for case in cases if case.time]
-        if fault := _fault(evaluator.main, phase, run, cases):
+        if fault := _fault(job.main, phase, run, cases):
             journal.add(fault)
             return
 
@@ -80,14 +80,14 @@ def _warm_up(folder: Path) -> None:
         )
 
 
-def _run_phase(evaluator: Evaluator, phase: EvalPhase, folder: Path) -> _Run:
+def _run_phase(job: EvaluatorJob, phase: EvalPhase, folder: Path) -> _Run:
     cases = folder / ".cases"
     cases.write_text(case_file(phase.cases))
     with tempfile.TemporaryFile(dir=folder) as results:
         process = subprocess.Popen(
-            [sys.executable, evaluator.main, phase.name, cases],
+            [sys.executable, job.main, phase.name, cases],
             cwd=folder,
-            env=_variables(results, evaluator.seed),
+            env=_variables(results, job.seed),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             pass_fds=[results.fileno()],
@@ -148,7 +148,7 @@ def _fault(main: str, phase: EvalPhase, run: _Run, cases: Sequence[BoardCase]) -
                 return error(Kind.MISMATCH, message, detail=case.error)
         return error(Kind.CRASH, f"{place} ended without reporting a pass")
     timed = sum(case.time is not None for case in cases)
-    if phase.name != "test" and timed != len(phase.cases):
+    if phase.name is not Phase.TEST and timed != len(phase.cases):
         message = f"{place} passed, with usable times for {timed} of {len(phase.cases)} cases"
         return warning(Kind.HARNESS_FAULT, message)
     return None

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from harness.core.jobs import Job
+from harness.core.jobs import Sampling
 from harness.core.problem import Flush
 
 SMALL_FLUSH_WORDS = (256 << 20) // 8
@@ -27,13 +27,13 @@ _CALIBRATION_CYCLES = 1_000_000
 
 
 class Stopwatch:
-    def __init__(self, job: Job) -> None:
-        self._flush = job.flush
-        self._official = job.flush is Flush.LARGE and job.official_flush
-        self._spins = job.flush is Flush.LARGE and not job.official_flush
+    def __init__(self, sampling: Sampling) -> None:
+        self._flush = sampling.flush
+        self._official = sampling.flush is Flush.LARGE and sampling.official_flush
+        self._spins = sampling.flush is Flush.LARGE and not sampling.official_flush
         flush_bytes = AMD_FLUSH_BYTES if torch.version.hip else NVIDIA_FLUSH_BYTES
         floats = OFFICIAL_FLUSH_FLOATS if self._official else flush_bytes // 4
-        floats = floats if job.flush is Flush.LARGE else 0
+        floats = floats if sampling.flush is Flush.LARGE else 0
         self._filler = torch.empty(floats, dtype=torch.float32, device="cuda")
         self._spin_s = SHORTEST_SPIN_S
         self._cycles_per_s = _cycles_per_second()

@@ -10,16 +10,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
 
-from harness.core.jobs import Swept
+from harness.core.jobs import Sampling, SweepJob, TileResult
 from harness.core.problem import SUBMISSION_FILE, Spec, label
-from harness.worker import conduct
-from harness.worker.bench import Bench, Stop
+from harness.worker import rule_checks
 from harness.worker.counts import count
 from harness.worker.diagnosis import complaint, plain_mismatch
+from harness.worker.loaded_file import LoadedFile, Stop
 from harness.worker.recycling import Reuse
 from harness.worker.stopwatch import Stopwatch
 from harness.worker.timing import sample_case
@@ -28,13 +29,13 @@ from harness.worker.timing import sample_case
 TRIMMED_SHARE = 0.2
 
 
-def sweep(bench: Bench) -> None:
+def sweep(loaded: LoadedFile, job: SweepJob) -> None:
     """Report on each candidate's cases in turn, until time is up or the GPU has faulted."""
-    job, report = bench.job, bench.journal.report
-    examine: Callable[[Spec], Swept] = functools.partial(_check, bench)
-    if job.samples:
-        bench.journal.stage("preparing the timer")
-        examine = functools.partial(_time, bench, Stopwatch(job))
+    report = loaded.journal.report
+    examine: Callable[[Spec], TileResult] = functools.partial(_check, loaded)
+    if job.sampling:
+        loaded.journal.stage("preparing the timer")
+        examine = functools.partial(_time, loaded, Stopwatch(job.sampling), job.sampling)
     work = [(candidate.source, spec) for candidate in job.candidates for spec in candidate.cases]
     uses = Counter(source for source, _ in work)
     kernels: dict[str, Callable[[Any], Any]] = {}
@@ -43,12 +44,12 @@ def sweep(bench: Bench) -> None:
         started = time.monotonic()
         try:
             if source not in kernels:
-                kernels[source] = _load(bench, source)
-            bench.kernel = kernels[source]
-            swept = examine(spec)
+                kernels[source] = _load(loaded, source)
+            loaded.kernel = kernels[source]
+            result = examine(spec)
         except Stop as stop:
-            swept = Swept(stop.finding, at_import=source not in kernels)
-        report.swept.append(replace(swept, spent_s=time.monotonic() - started))
+            result = TileResult(stop.finding, at_import=source not in kernels)
+        report.tile_results.append(replace(result, spent_s=time.monotonic() - started))
         uses[source] -= 1
         if not uses[source]:
             kernels.pop(source, None)
@@ -56,32 +57,32 @@ def sweep(bench: Bench) -> None:
             return
 
 
-def _load(bench: Bench, source: str) -> Callable[[Any], Any]:
+def _load(loaded: LoadedFile, source: str) -> Callable[[Any], Any]:
     Path(SUBMISSION_FILE).write_bytes(source.encode())
     linecache.clearcache()  # Triton reads a kernel's source through it
-    return bench.load()
+    return loaded.load()
 
 
-def _check(bench: Bench, spec: Spec) -> Swept:
-    bench.journal.stage(f"making inputs for {label(spec)}")
-    values = bench.statement.poison_padding(bench.statement.generate(spec))
-    bench.inputs.issue(values, Reuse.NEVER)
+def _check(loaded: LoadedFile, spec: Spec) -> TileResult:
+    loaded.journal.stage(f"making inputs for {label(spec)}")
+    values = loaded.reference.poison_padding(loaded.reference.generate(spec))
+    loaded.inputs.issue(values, Reuse.NEVER)
     with _triton_spills() as spills:
-        call = bench.call(spec, values, f"calling it on {label(spec)}")
-    if said := complaint(bench, values, call.output):
-        raise Stop(plain_mismatch(bench, call, said))
-    for finding in conduct.input_findings(bench, call):
+        call = loaded.call(spec, values, f"calling it on {label(spec)}")
+    if said := complaint(loaded, values, call.output):
+        raise Stop(plain_mismatch(loaded, call, said))
+    for finding in rule_checks.input_findings(loaded, call):
         raise Stop(finding)
-    if bench.machine:
+    if loaded.machine:
         counts = count(call)
-        return Swept(spills=counts.spills, counts=counts)
-    return Swept(spills=max(spills, default=0))
+        return TileResult(spills=counts.spills, counts=counts)
+    return TileResult(spills=max(spills, default=0))
 
 
-def _time(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> Swept:
-    times_ns = sorted(sample_case(bench, stopwatch, spec))
+def _time(loaded: LoadedFile, stopwatch: Stopwatch, sampling: Sampling, spec: Spec) -> TileResult:
+    times_ns = sorted(sample_case(loaded, stopwatch, spec, sampling))
     trimmed = int(len(times_ns) * TRIMMED_SHARE)
-    return Swept(time_ns=statistics.fmean(times_ns[trimmed : len(times_ns) - trimmed]))
+    return TileResult(time_ns=statistics.fmean(times_ns[trimmed : len(times_ns) - trimmed]))
 
 
 @contextmanager
@@ -96,11 +97,8 @@ def _triton_spills() -> Iterator[list[int]]:
         spills.append(getattr(compiled, "n_spills", 0))  # set only once the kernel is loaded
         return compiled
 
-    triton.JITFunction.run = run
-    try:
+    with mock.patch.object(triton.JITFunction, "run", run):
         yield spills
-    finally:
-        triton.JITFunction.run = launch
 
 
 def _has_faulted() -> bool:

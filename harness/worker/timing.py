@@ -5,18 +5,17 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 from harness.core.findings import Finding, Kind, Verdict, error, verdict_of
-from harness.core.jobs import Job
+from harness.core.jobs import Sampling, TimeJob
 from harness.core.problem import Flush, Spec, label
 from harness.core.results import CaseResult, CaseTime
-from harness.worker.bench import Bench, Stop
 from harness.worker.diagnosis import complaint
+from harness.worker.loaded_file import LoadedFile, Stop
 from harness.worker.recycling import Reuse
-from harness.worker.statement import reseeded
+from harness.worker.reference import reseeded
 from harness.worker.stopwatch import Stopwatch
 from harness.worker.tensors import clone
 
@@ -30,67 +29,72 @@ _SEEDS_PER_ROUND = 10_000
 _Measure: TypeAlias = Callable[[Callable[[], Any]], tuple[float | None, Any]]
 
 
-def time_cases(bench: Bench) -> None:
-    report = bench.journal.report
-    bench.journal.stage("preparing the timer")
-    stopwatch = Stopwatch(bench.job)
+def time_cases(loaded: LoadedFile, job: TimeJob) -> None:
+    report = loaded.journal.report
+    loaded.journal.stage("preparing the timer")
+    stopwatch = Stopwatch(job.sampling)
     empty_ns = stopwatch.empty_kernel_times()
     report.floor_ns = statistics.median(empty_ns)
-    if bench.job.flush is not Flush.LARGE:
+    if job.sampling.flush is not Flush.LARGE:
         # That floor includes a launch from Python, which a file can honestly beat.
-        empty_ns = _device_stopwatch(bench.job).empty_kernel_times()
-    for spec in bench.job.cases:
+        empty_ns = _device_stopwatch().empty_kernel_times()
+    for spec in job.cases:
         verdict = Verdict.PASS
         try:
-            times_ns = sample_case(bench, stopwatch, spec)
+            times_ns = sample_case(loaded, stopwatch, spec, job.sampling)
             for finding in _too_fast(spec, times_ns, empty_ns):
                 raise Stop(finding)
             error_ns = statistics.stdev(times_ns) / math.sqrt(len(times_ns))
             report.times.append(CaseTime(spec, statistics.fmean(times_ns), error_ns, len(times_ns)))
         except Stop as stop:
-            bench.journal.add(stop.finding)
+            loaded.journal.add(stop.finding)
             verdict = verdict_of([stop.finding])
         report.cases.append(CaseResult(spec, verdict, benchmark=True))
 
 
-def impossible_time(bench: Bench, spec: Spec, values: Any) -> list[Finding]:
+def impossible_time(loaded: LoadedFile, spec: Spec, values: Any) -> list[Finding]:
     """A quick look at whether the file seems to take less time than an empty kernel."""
-    stopwatch = _device_stopwatch(bench.job)
+    stopwatch = _device_stopwatch()
     empty_ns = stopwatch.empty_kernel_times()
     times_ns: list[float] = []
     while len(times_ns) < FEWEST_SAMPLES:
-        bench.inputs.issue(values, Reuse.NEVER)
-        with bench.guard(f"timing {label(spec)}"):
-            time_ns, _ = stopwatch.measure(partial(bench.kernel, bench.inputs.data))
-        times_ns += [] if time_ns is None else [time_ns]
+        loaded.inputs.issue(values, Reuse.NEVER)
+        with loaded.guard(f"timing {label(spec)}"):
+            time_ns, _ = stopwatch.measure(partial(loaded.kernel, loaded.inputs.data))
+        if time_ns is not None:
+            times_ns.append(time_ns)
     return list(_too_fast(spec, times_ns, empty_ns))
 
 
-def sample_case(bench: Bench, stopwatch: Stopwatch, spec: Spec) -> list[float]:
-    first_step = bench.job.seed_offset * _SEEDS_PER_ROUND
+def sample_case(
+    loaded: LoadedFile, stopwatch: Stopwatch, spec: Spec, sampling: Sampling
+) -> list[float]:
+    first_step = sampling.round * _SEEDS_PER_ROUND
     cases = (reseeded(spec, step) for step in itertools.count(first_step))
     times_ns: list[float] = []
     # The first call compiles, and the board does not time it either.
-    with bench.guard(f"warming up on {label(spec)}"):
-        wrong = _sample(bench, next(cases), lambda call: (None, call()), times_ns)
+    with loaded.guard(f"warming up on {label(spec)}"):
+        wrong = _sample(loaded, next(cases), lambda call: (None, call()), times_ns)
     deadline = time.monotonic() + CASE_BUDGET_S
     # One guard serves all the samples, since it costs as much as one of them.
-    with bench.guard(f"timing {label(spec)}"):
+    with loaded.guard(f"timing {label(spec)}"):
         while not wrong and len(times_ns) < (
-            bench.job.samples if time.monotonic() < deadline else FEWEST_SAMPLES
+            sampling.samples if time.monotonic() < deadline else FEWEST_SAMPLES
         ):
-            wrong = _sample(bench, next(cases), stopwatch.measure, times_ns)
+            wrong = _sample(loaded, next(cases), stopwatch.measure, times_ns)
     if wrong:
         raise Stop(wrong)
     return times_ns
 
 
-def _sample(bench: Bench, spec: Spec, measure: _Measure, times_ns: list[float]) -> Finding | None:
+def _sample(
+    loaded: LoadedFile, spec: Spec, measure: _Measure, times_ns: list[float]
+) -> Finding | None:
     """Add one call's time to `times_ns`, unless it has none. Returns a finding if it was wrong."""
-    data = bench.statement.generate(spec)
+    data = loaded.reference.generate(spec)
     values = clone(data)
-    time_ns, output = measure(partial(bench.kernel, data))
-    if said := complaint(bench, values, output):
+    time_ns, output = measure(partial(loaded.kernel, data))
+    if said := complaint(loaded, values, output):
         message = f"{label(spec)}: wrong while being timed, at seed {spec.get('seed')}: {said}"
         return error(Kind.MISMATCH, message)
     if time_ns is not None:
@@ -98,9 +102,9 @@ def _sample(bench: Bench, spec: Spec, measure: _Measure, times_ns: list[float]) 
     return None
 
 
-def _device_stopwatch(job: Job) -> Stopwatch:
+def _device_stopwatch() -> Stopwatch:
     """One that sees the GPU's work alone, whatever the board's evaluator does."""
-    return Stopwatch(replace(job, flush=Flush.LARGE, official_flush=False))
+    return Stopwatch(Sampling(FEWEST_SAMPLES, Flush.LARGE))
 
 
 def _too_fast(spec: Spec, times_ns: list[float], empty_ns: list[float]) -> Iterator[Finding]:

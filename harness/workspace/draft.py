@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from harness.core.chips import is_amd
 from harness.core.errors import HarnessError
 from harness.core.problem import Flush
 from harness.workspace.config import CONFIG_FILE, SUBMISSION_SOURCE
@@ -113,7 +114,7 @@ def _flush(files: Mapping[str, str], config: object) -> Flush:
 
 def _runner_modules(files: Mapping[str, str], templates: Mapping[str, str], gpu: str) -> list[str]:
     """The image's usual modules, and whatever the task's own code imports there."""
-    usual = _AMD_MODULES.get(gpu, ()) if gpu.upper().startswith("MI") else _NVIDIA_MODULES
+    usual = _AMD_MODULES.get(gpu, ()) if is_amd(gpu) else _NVIDIA_MODULES
     code = [text for name, text in files.items() if name.endswith(".py")] + [*templates.values()]
     imported = {plain or dotted for text in code for plain, dotted in _IMPORT.findall(text)}
     beside = {name.split("/")[0].removesuffix(".py") for name in files} | {"submission"}

@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness.commands.init import init_from_task
-from harness.core.jobs import Job, Task
+from harness.core.jobs import Sampling
 from harness.core.problem import Flush
-from harness.core.results import Where
 from harness.worker import stopwatch
 
 HELPERS = """
@@ -69,7 +68,7 @@ def test_only_the_boards_flush_comes_before_the_first_event(monkeypatch, flush, 
     version = SimpleNamespace(hip=None)
     fake = SimpleNamespace(cuda=cuda, empty=empty, float32=4, int64=8, version=version)
     monkeypatch.setattr(stopwatch, "torch", fake)
-    watch = stopwatch.Stopwatch(Job(Task.TIME, Where.GPU, flush=flush, official_flush=official))
+    watch = stopwatch.Stopwatch(Sampling(3, flush, official))
     log.clear()
     time_ns, _ = watch.measure(lambda: log.append("call"))
     assert log == ["wait", *before, "event", "call", "event", "wait"]

@@ -10,7 +10,7 @@ from harness.commands.context import open_context
 from harness.commands.official import bench_official, check_official
 from harness.commands.target import check_method
 from harness.core.findings import Kind, Verdict, error
-from harness.core.jobs import EvalPhase, Evaluator
+from harness.core.jobs import EvalPhase, EvaluatorJob, Phase, Setup
 from harness.core.progress import Silent
 from harness.core.results import Check, Environment, Method, Where
 from harness.ledger.checks import add_check, latest_checks
@@ -38,7 +38,11 @@ def run_phase(stats):
     def run(source, name="leaderboard", cases=CASES, timeout_s=60):
         (stats.folder / "submission.py").write_text(source)
         journal = Journal(stats.folder)
-        evaluate(Evaluator("eval.py", (EvalPhase(name, cases, timeout_s),)), journal, stats.folder)
+        evaluate(
+            EvaluatorJob(Setup(False), "eval.py", (EvalPhase(Phase(name), cases, timeout_s),)),
+            journal,
+            stats.folder,
+        )
         return journal.report
 
     return run

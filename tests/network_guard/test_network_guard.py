@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.core.results import Where
 from harness.popcorn.account import server_url
 from harness.runner.variables import worker_variables
 from tests.network_guard import DEAD_URL, take_refusals
@@ -51,7 +50,7 @@ def test_an_attempt_in_this_process_is_refused_and_logged():
 
 
 def test_an_attempt_in_a_worker_is_logged_even_if_it_is_caught(tmp_path):
-    variables = worker_variables(os.environ, Where.EMULATOR, tmp_path)
+    variables = worker_variables(os.environ, True, tmp_path)
     subprocess.run([sys.executable, "-P", "-c", PRETEND], env=variables, cwd=tmp_path, check=True)
     assert [FAR in line for line in take_refusals()] == [True]
 

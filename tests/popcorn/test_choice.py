@@ -7,7 +7,7 @@ import pytest
 from harness.commands.delivery import Manner
 from harness.commands.submit import Request, submit
 from harness.core.errors import Exit
-from harness.core.results import Environment, Where
+from harness.core.jobs import FoundGpu
 from harness.core.uploads import Mode
 from harness.popcorn import preflight
 from tests.test_bench import ExactGpu
@@ -19,7 +19,7 @@ class Machine(ExactGpu):
         self.name = name
 
     def gpu(self):
-        return Environment(Where.GPU, self.name, "exact")
+        return FoundGpu(self.name, "exact", "0")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,18 @@ import random
 from dataclasses import dataclass, field
 
 from harness.core.findings import Kind, error
-from harness.core.jobs import Blame, Outcome, Report, Stage, Swept, Task
+from harness.core.jobs import (
+    Blame,
+    CheckJob,
+    FoundGpu,
+    Outcome,
+    Phase,
+    Report,
+    Stage,
+    SweepJob,
+    TileResult,
+    TimeJob,
+)
 from harness.core.problem import SUBMISSION_FILE, shape_of
 from harness.core.results import CaseTime, Environment, Where
 from harness.runner.rounds import run_rounds
@@ -34,10 +45,10 @@ class FakeGpu:
         self._chance, self._compiled, self._tables = random.Random(self.seed), set(), {}
 
     def gpu(self):
-        return H100
+        return FoundGpu(H100.gpu, H100.details, "0")
 
     def run_all(self, jobs):
-        assert len(jobs) == 1 or not any(job.samples for job in jobs), "timing must be alone"
+        assert len(jobs) == 1 or not any(map(samples_of, jobs)), "timing must be alone"
         began, ends = self.now, []
         for at, job in enumerate(jobs):
             self.now = began
@@ -54,17 +65,17 @@ class FakeGpu:
     def _run(self, job):
         self.now += START_S
         report = Report(finished=True)
-        if job.task is Task.SWEEP:
+        if isinstance(job, SweepJob):
             self._sweep(job, report)
             return Outcome(report, "", "")
-        table = self._table(job.files[SUBMISSION_FILE])
+        table = self._table(job.setup.files[SUBMISSION_FILE])
         for shape, spec in ((shape_of(spec), spec) for spec in job.cases):
-            result = self._call(shape, table[shape], job.samples) if shape in table else 1.0
+            result = self._call(shape, table[shape], samples_of(job)) if shape in table else 1.0
             if result in ("raise", "wrong"):
                 report.findings.append(error(Kind.MISMATCH, "wrong"))
-            elif job.task is Task.TIME:
-                report.times.append(CaseTime(spec, self._noisy(result), 0.0, job.samples))
-        self.now += 10 * (job.task is Task.TEST)
+            elif isinstance(job, TimeJob):
+                report.times.append(CaseTime(spec, self._noisy(result), 0.0, samples_of(job)))
+        self.now += 10 * (isinstance(job, CheckJob) and job.phase is Phase.TEST)
         return Outcome(report, "", "")
 
     def _sweep(self, job, report):
@@ -73,20 +84,20 @@ class FakeGpu:
             table = self._table(candidate.source)
             loads = all(self.behaviour(*row) != "import" for row in table.items())
             for shape in map(shape_of, candidate.cases):
-                (self.timed if job.samples else self.screened).append((shape, table[shape]))
+                (self.timed if samples_of(job) else self.screened).append((shape, table[shape]))
                 began = self.now
-                result = self._call(shape, table[shape], job.samples) if loads else "raise"
+                result = self._call(shape, table[shape], samples_of(job)) if loads else "raise"
                 if result in ("hang", "crash"):
-                    self.now += job.timeout_s * (result == "hang")
+                    self.now += job.setup.timeout_s * (result == "hang")
                     report.finished, report.stage = False, Stage("calling it", Blame.VARIANT)
                     kind = Kind.TIMEOUT if result == "hang" else Kind.CRASH
                     report.findings.append(error(kind, result))
                     return
                 kind = {"raise": Kind.EXCEPTION, "wrong": Kind.MISMATCH}.get(result)
-                time_ns = self._noisy(result) if job.samples and not kind else None
+                time_ns = self._noisy(result) if samples_of(job) and not kind else None
                 finding, spills = kind and error(kind, result), 8 * (result == "spill")
-                report.swept.append(
-                    Swept(finding, not loads, spills, None, time_ns, self.now - began)
+                report.tile_results.append(
+                    TileResult(finding, not loads, spills, None, time_ns, self.now - began)
                 )
                 if self.now > job.stop_at:
                     return
@@ -106,6 +117,11 @@ class FakeGpu:
         if source not in self._tables:
             self._tables[source] = table_of(source)
         return self._tables[source]
+
+
+def samples_of(job):
+    sampling = getattr(job, "sampling", None)
+    return sampling.samples if sampling else 0
 
 
 def table_of(source):

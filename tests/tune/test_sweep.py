@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 from harness.core.findings import Kind
-from harness.core.jobs import Candidate, Job, Task
-from harness.core.results import Where
+from harness.core.jobs import Candidate, Sampling, Setup, SweepJob
 from harness.runner.process import run_job
 from tests.workspaces import ROOT
 
@@ -20,7 +19,7 @@ calls = itertools.count()
 
 
 class Stopwatch:
-    def __init__(self, official_flush):
+    def __init__(self, sampling):
         pass
 
     def measure(self, call):
@@ -51,9 +50,9 @@ def test_each_candidate_gets_its_own_time_without_outliers_and_a_bad_one_stops_n
     slow, fast, wrong = (CANDIDATE.format(cost=c, offset=o) for c, o in ((7, 0), (3, 0), (1, 1)))
     candidates = tuple(Candidate(each, cases) for each in (slow, wrong, "1 / 0", fast, slow))
     files = {"reference.py": REFERENCE, "submission.py": slow}
-    job = Job(Task.SWEEP, Where.EMULATOR, files, samples=5, candidates=candidates)
+    job = SweepJob(Setup(True, files), candidates, Sampling(5))
     cache = Path(os.environ.get("HARNESS_CACHE", ROOT / ".harness" / "cache"))
-    swept = run_job(job, cache).report.swept
+    swept = run_job(job, cache).report.tile_results
     assert [each.time_ns for each in swept] == [7, 14, None, None, None, None, 3, 6, 7, 14]
     failures = [(each.finding.kind, each.at_import) for each in swept if each.finding]
     assert failures == [(Kind.MISMATCH, False)] * 2 + [(Kind.EXCEPTION, True)] * 2

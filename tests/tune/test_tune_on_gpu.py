@@ -13,7 +13,7 @@ from harness.commands.tune.budget import Budget, OutOfTime
 from harness.commands.tune.trials import Fate
 from harness.commands.tune.workflow import tune_variant
 from harness.core.progress import Silent
-from harness.core.statistics import Call
+from harness.core.statistics import Speed
 from harness.ledger.lineage import Lineage, all_lineage
 from harness.report.tuning import print_tuning, tuning_document
 from harness.workspace.variants import find_variant
@@ -81,7 +81,7 @@ def test_three_minutes_from_a_poor_table_come_within_three_percent_of_the_best(t
     behind, tuning = shortfall(tmp_path / "workspace", seed=0)
     assert behind < 0.03
     assert tuning.spent_s <= 180
-    assert tuning.standing(tuning.child).gap.call is Call.FASTER
+    assert tuning.standing(tuning.child).gap.call is Speed.FASTER
 
 
 def test_the_next_version_has_each_shapes_best_tile_and_knows_its_parent(workspace, capsys):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.commands.tune.sweeps import Sweeper, pack
 from harness.commands.tune.trials import Fate, ShapeSearch
-from harness.core.statistics import Call, Gap, Rounds, gap
+from harness.core.statistics import Gap, Rounds, Speed, gap
 from harness.core.tiles import Tile
 
 FINALISTS = 5
@@ -69,7 +69,7 @@ def decide(shape: ShapeSearch, rounds: Mapping[Tile, Rounds]) -> Decision:
     if best is None or own not in means:
         return Decision(own, means.get(own), means.get(own))
     ahead = gap(rounds[best], rounds[own])
-    chosen = best if ahead.call is Call.FASTER else own
+    chosen = best if ahead.call is Speed.FASTER else own
     return Decision(chosen, means[own], means[chosen], ahead)
 
 
@@ -86,4 +86,4 @@ def _contest(sweeper: Sweeper, tiles: Sequence[Sequence[Tile]], stop_at: float) 
 
 def _is_narrow_win(decision: Decision) -> bool:
     ahead = decision.gap
-    return ahead is not None and ahead.call is Call.FASTER and ahead.ratio.high > CLEAR_WIN
+    return ahead is not None and ahead.call is Speed.FASTER and ahead.ratio.high > CLEAR_WIN

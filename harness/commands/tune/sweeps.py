@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from harness.commands.context import Context
-from harness.commands.target import make_job
+from harness.commands.target import make_setup
 from harness.commands.tune.budget import Budget
 from harness.commands.tune.trials import Fate, Search, Trial
 from harness.core.errors import NoVerdict, Refused
 from harness.core.findings import Finding, Kind, Severity
-from harness.core.jobs import Candidate, Job, Outcome, Swept, Task
+from harness.core.jobs import Candidate, Job, Outcome, Sampling, SweepJob, TileResult
 from harness.core.results import Environment, Where
 from harness.core.tiles import Tile
 
@@ -60,21 +60,21 @@ class Sweeper:
         # Workers start on different shapes, so that none is always the one that time runs out on.
         turned = [b[at % len(b) :] + b[: at % len(b)] for at, b in enumerate(batches)]
         self.show("compiling")
-        for (at, tile), swept in self._run(turned, self.workers, 0, stop_at):
-            fate, reason = _fate(swept)
-            self.search.record([Trial(at, tile, fate, reason, swept.spent_s, swept.counts)])
+        for (at, tile), result in self._run(turned, self.workers, 0, stop_at):
+            fate, reason = _fate(result)
+            self.search.record([Trial(at, tile, fate, reason, result.spent_s, result.counts)])
             self.show("compiling")
 
     def time(self, batches: Sequence[Batch], stop_at: float) -> Iterator[tuple[Entry, float]]:
         """Time in order, in one process that has the GPU to itself, and record each result."""
-        for (at, tile), swept in self._run(batches, 1, SAMPLES, stop_at):
+        for (at, tile), result in self._run(batches, 1, SAMPLES, stop_at):
             trial = self.search.shapes[at].trials[tile]
-            if swept.time_ns is None:
-                fate, reason = _fate(swept)
+            if result.time_ns is None:
+                fate, reason = _fate(result)
                 self.search.record([replace(trial, fate=fate, reason=reason)])
             else:
-                self.search.record([replace(trial, times_ns=(*trial.times_ns, swept.time_ns))])
-                yield (at, tile), swept.time_ns
+                self.search.record([replace(trial, times_ns=(*trial.times_ns, result.time_ns))])
+                yield (at, tile), result.time_ns
 
     def show(self, doing: str) -> None:
         shapes, budget = self.search.shapes, self.budget
@@ -87,7 +87,7 @@ class Sweeper:
 
     def _run(
         self, batches: Sequence[Batch], workers: int, samples: int, stop_at: float
-    ) -> Iterator[tuple[Entry, Swept]]:
+    ) -> Iterator[tuple[Entry, TileResult]]:
         """Each entry's result. What a lost process had not reached goes to a new one."""
         while batches:
             shares = [batches[at::workers] for at in range(min(workers, len(batches)))]
@@ -98,7 +98,7 @@ class Sweeper:
                 idle += [] if results else [outcome]
                 for batch in shares[at]:
                     done, results = results[: len(batch)], results[len(batch) :]
-                    if batch[1:] and any(swept.at_import for swept in done):
+                    if batch[1:] and any(result.at_import for result in done):
                         batches += [(entry,) for entry in batch]  # to see which row is at fault
                         continue
                     yield from zip(batch, done, strict=False)
@@ -116,10 +116,11 @@ class Sweeper:
             )
             for batch in batches
         )
-        job = make_job(self.context, search.variant, self.environment, Task.SWEEP, ())
-        limit_s = min(job.timeout_s, round(self._patience_s()))
-        return replace(
-            job, candidates=candidates, samples=samples, stop_at=stop_at, timeout_s=limit_s
+        problem = self.context.problem
+        limit_s = min(problem.benchmark_timeout_s, round(self._patience_s()))
+        setup = make_setup(self.context, search.variant, self.environment, limit_s)
+        return SweepJob(
+            setup, candidates, Sampling(samples, problem.flush) if samples else None, stop_at
         )
 
     def _patience_s(self) -> float:
@@ -138,19 +139,19 @@ class Sweeper:
         return problem(f"cannot tune {name}: {finding.message}. {fix}.")
 
 
-def _results(outcome: Outcome, expected: int) -> list[Swept]:
+def _results(outcome: Outcome, expected: int) -> list[TileResult]:
     """A job's results, with the one that its process died or hung on."""
     report = outcome.report
-    if report.finished or len(report.swept) == expected or not report.sweeping:
-        return report.swept
+    if report.finished or len(report.tile_results) == expected or not report.sweeping:
+        return report.tile_results
     at_import = report.stage.text.startswith("importing")
-    return [*report.swept, Swept(report.findings[-1], at_import)]
+    return [*report.tile_results, TileResult(report.findings[-1], at_import)]
 
 
-def _fate(swept: Swept) -> tuple[Fate, str]:
-    if finding := swept.finding:
+def _fate(result: TileResult) -> tuple[Fate, str]:
+    if finding := result.finding:
         other = Fate.WRONG if finding.severity is Severity.ERROR else Fate.UNCHECKED
         return _FATES.get(finding.kind, other), finding.message
-    if swept.spills:
-        return Fate.SPILLS, f"spills {swept.spills} registers"
+    if result.spills:
+        return Fate.SPILLS, f"spills {result.spills} registers"
     return Fate.SOUND, ""

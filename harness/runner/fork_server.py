@@ -8,7 +8,6 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.core.results import Where
 from harness.runner.variables import worker_variables
 
 _Variables = frozenset[tuple[str, str]]
@@ -18,9 +17,9 @@ _lock = threading.Lock()
 _parents: dict[_Variables, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
 
-def start_worker(on: Where, cache: Path, folder: Path, descriptors: Sequence[int]) -> None:
+def start_worker(emulated: bool, cache: Path, folder: Path, descriptors: Sequence[int]) -> None:
     """Have a worker run the job in `folder`, given its lifeline, stdout and stderr."""
-    variables = frozenset(worker_variables(os.environ, on, cache).items())
+    variables = frozenset(worker_variables(os.environ, emulated, cache).items())
     with _lock:
         if variables not in _parents or _parents[variables][0].poll() is not None:
             _parents[variables] = _start_parent(dict(variables))

@@ -1,4 +1,4 @@
-"""The test bench: a variant loaded beside its problem, and one closely watched call of it."""
+"""A variant loaded beside its problem, and one closely watched call of it."""
 
 import re
 import threading
@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from harness.core.findings import Finding, Kind, Severity, error, warning
-from harness.core.jobs import Blame, Job
+from harness.core.jobs import Blame, Setup
 from harness.core.problem import SUBMISSION_FILE, Spec
 from harness.gfx950.launch import Hazard, Launch
 from harness.gfx950.machine import Machine
@@ -22,7 +22,7 @@ from harness.worker.journal import Journal
 from harness.worker.operators import POISON, Operators
 from harness.worker.queues import GpuWork, watch_gpu
 from harness.worker.recycling import Recycler
-from harness.worker.statement import Statement
+from harness.worker.reference import Reference
 from harness.worker.submission import import_submission
 from harness.worker.tampering import Seal, taken_over
 from harness.worker.tensors import address, clone, same_bits, tensors_in
@@ -36,6 +36,7 @@ _AMD_ONLY = re.compile(
 _BYPASSES_DISPATCH = re.compile(r"torch\.(compile|_dynamo)\b|CUDAGraph|make_graphed_callables")
 # A call that launches more kernels than this, and runs out of time, is taken for an endless loop.
 MOST_EXCUSED_LAUNCHES = 100
+_FAILING_HAZARDS = {Kind.OUT_OF_BOUNDS_WRITE, Kind.RACE, Kind.DEADLOCK}
 
 
 class Stop(Exception):
@@ -69,23 +70,23 @@ class Call:
         return len(own_kernels) + self.torch_ops
 
 
-class Bench:
+class LoadedFile:
     def __init__(
         self,
-        job: Job,
+        setup: Setup,
         journal: Journal,
-        statement: Statement,
+        reference: Reference,
         machine: Machine | None,
         folder: Path,
     ) -> None:
-        self.job, self.journal, self.statement, self.machine = job, journal, statement, machine
+        self.setup, self.journal, self.reference, self.machine = setup, journal, reference, machine
         self.inputs = Recycler()
         self.blame = Blame.VARIANT
         self._path = folder / SUBMISSION_FILE
         self._caught: list[Finding] = []
         self._gaps: list[Finding] = []
-        source = job.files[SUBMISSION_FILE]
-        if is_foreign(job) and (found := _AMD_ONLY.search(source)):
+        source = setup.files[SUBMISSION_FILE]
+        if is_foreign(setup) and (found := _AMD_ONLY.search(source)):
             line = source.count("\n", 0, found.end()) + 1
             raise Stop(warning(Kind.OTHER_GPU, "uses code that only an AMD GPU can run", line))
         self._watchable = bool(machine) or not _BYPASSES_DISPATCH.search(source)
@@ -157,8 +158,8 @@ class Bench:
                 yield
             torch.cuda.synchronize()
         except BaseException as exception:
-            stop = failures.failure(exception, self.job, doing)
-        if changed := seal.restore() + taken_over(self.statement.reference_calls()):
+            stop = failures.failure(exception, self.setup, doing)
+        if changed := seal.restore() + taken_over(self.reference.reference_calls()):
             message = f"replaces {', '.join(changed)}, which the evaluator relies on"
             raise Stop(error(Kind.TAMPERING, message))
         # After a gap the file is on a path that it would not take on the board.
@@ -186,9 +187,12 @@ class Bench:
             return
 
         def watch() -> None:
-            over.wait(self.job.timeout_s * 0.6)
+            over.wait(self.setup.timeout_s * 0.6)
             batches_done = machine.batches_done
-            if over.wait(self.job.timeout_s * 0.3) or len(machine.launches) > MOST_EXCUSED_LAUNCHES:
+            if (
+                over.wait(self.setup.timeout_s * 0.3)
+                or len(machine.launches) > MOST_EXCUSED_LAUNCHES
+            ):
                 return
             if machine.batches_done > batches_done:
                 self.journal.stage(f"emulating, which is slow at this size, and {doing}")
@@ -203,7 +207,7 @@ class Bench:
 
     def _on_caught(self, exception: BaseException) -> None:
         # Only text is kept: the exception's frames would keep the inputs alive.
-        if gap := failures.gap_behind(exception, self.job):
+        if gap := failures.gap_behind(exception, self.setup):
             self._gaps.append(gap)
         elif len(self._caught) < 50:
             self._caught.append(failures.swallowed(exception))
@@ -217,5 +221,5 @@ def _hazard_finding(hazard: Hazard, doing: str) -> Finding:
     place = "" if own or not hazard.line else f" ({Path(hazard.file).name}:{hazard.line})"
     message = f"kernel {hazard.kernel}{place}: {hazard.message}, while {doing}"
     kind = Kind(hazard.kind)
-    make = error if kind is Kind.OUT_OF_BOUNDS_WRITE else warning
+    make = error if kind in _FAILING_HAZARDS else warning
     return make(kind, message, hazard.line if own else None)

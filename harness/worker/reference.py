@@ -8,23 +8,23 @@ from typing import Any
 
 from harness.core.errors import Unsupported
 from harness.core.problem import Spec, label
-from harness.core.results import Where
 from harness.worker.operators import DispatchMode
 from harness.worker.tensors import clone
 
 # In any one tensor of a case.
-MOST_VALUES = {Where.EMULATOR: 1 << 28, Where.GPU: 1 << 33}
+MOST_EMULATED_VALUES = 1 << 28
+MOST_GPU_VALUES = 1 << 33
 
 
-class Statement:
-    def __init__(self, probes: str | None, on: Where) -> None:
-        self._most_values = MOST_VALUES[on]
+class Reference:
+    def __init__(self, probes: str | None, emulated: bool) -> None:
+        self._most_values = MOST_EMULATED_VALUES if emulated else MOST_GPU_VALUES
         self._within_limit: set[str] = set()
-        self.reference = importlib.import_module("reference")
+        self.module = importlib.import_module("reference")
         # Taken before the variant is imported, so that it cannot swap them.
-        self._generate = self.reference.generate_input
-        self._check = self.reference.check_implementation
-        self._solve = getattr(self.reference, "ref_kernel", None)
+        self._generate = self.module.generate_input
+        self._check = self.module.check_implementation
+        self._solve = getattr(self.module, "ref_kernel", None)
         self._probes = ModuleType("probes")
         exec(compile(probes or "", "probes.py", "exec"), vars(self._probes))
 

@@ -6,23 +6,23 @@ import torch
 
 from harness.core.findings import Finding, Kind, error, warning
 from harness.core.problem import label
-from harness.worker.bench import Bench, Call
+from harness.worker.loaded_file import Call, LoadedFile
 from harness.worker.mismatch import type_problem
 from harness.worker.operators import POISON
 from harness.worker.tensors import clone, fill_bytes, same_bits, tensors_in
 
 
-def input_findings(bench: Bench, call: Call) -> Iterator[Finding]:
+def input_findings(loaded: LoadedFile, call: Call) -> Iterator[Finding]:
     for at in call.changed_inputs:
-        if not _is_output_buffer(bench, call, at):
+        if not _is_output_buffer(loaded, call, at):
             yield error(Kind.INPUT_CHANGED, f"{label(call.spec)}: input tensor {at} was changed")
 
 
-def type_findings(bench: Bench, call: Call) -> Iterator[Finding]:
+def type_findings(loaded: LoadedFile, call: Call) -> Iterator[Finding]:
     for kind in set(call.output_types) - {torch.Tensor}:
         message = f"returns a {kind.__name__}; work that a subclass puts off is against the rules"
         yield warning(Kind.OUTPUT_TYPE, message)
-    expected = tensors_in(bench.statement.solve(clone(call.values)))
+    expected = tensors_in(loaded.reference.solve(clone(call.values)))
     for got, right in zip(tensors_in(call.output), expected, strict=False):
         # On a GPU the check itself raises for this. The emulator lets the two be compared.
         if got.device.type != right.device.type:
@@ -61,7 +61,7 @@ def identity_cache(call: Call, what: str) -> Finding:
     )
 
 
-def _is_output_buffer(bench: Bench, call: Call, at: int) -> bool:
+def _is_output_buffer(loaded: LoadedFile, call: Call, at: int) -> bool:
     """Whether input `at` is there to be written, as some problems arrange.
 
     It is if the reference writes it too, or if it looks like the output and the reference's answer
@@ -71,10 +71,10 @@ def _is_output_buffer(bench: Bench, call: Call, at: int) -> bool:
     buffer = tensors_in(given)[at]
     fill_bytes(buffer, POISON)
     poisoned = buffer.clone()
-    answer = bench.statement.solve(given)
+    answer = loaded.reference.solve(given)
     if answer is None or not same_bits(buffer, poisoned):
         return True
     like_output = any(
         (t.shape, t.dtype) == (buffer.shape, buffer.dtype) for t in tensors_in(answer)
     )
-    return like_output and bench.statement.check(clone(call.values), answer)[0]
+    return like_output and loaded.reference.check(clone(call.values), answer)[0]
