@@ -1,34 +1,38 @@
-"""Make this process behave as if it had an MI355X."""
+"""Make this process behave as if it had a GPU. Whichever it shows, kernels run as gfx950 code."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from harness.core.chips import MI355X, Chip
 from harness.gfx950 import triton_driver
 from harness.gfx950.facade import graphs, placement, runtime
 from harness.gfx950.facade.patches import Patches
 from harness.gfx950.machine import Machine
 
 _machine = Machine()
-_installed: list[Patches] = []
+_installed: dict[Chip, Patches] = {}
 
 
-def attach() -> Machine:
+def attach(chip: Chip = MI355X) -> Machine:
     """From now on torch's "cuda" device is host memory, and Triton's launches are emulated."""
-    if not _installed:
-        _installed.append(patches := Patches())
-        runtime.install(patches)
-        placement.install(patches)
-        graphs.install(patches, _machine)
-        triton_driver.install(patches, _machine)
+    if chip in _installed:
+        return _machine
+    if _installed:
+        raise ValueError(f"cannot show the {chip.name}: another GPU is attached")
+    patches = _installed[chip] = Patches()
+    runtime.install(patches, chip)
+    placement.install(patches)
+    graphs.install(patches, _machine)
+    triton_driver.install(patches, _machine)
     return _machine
 
 
 @contextmanager
-def attached() -> Iterator[Machine]:
+def attached(chip: Chip = MI355X) -> Iterator[Machine]:
     """`attach` for the length of a block, for a process that goes on to do other things."""
     is_outermost = not _installed
     try:
-        yield attach()
+        yield attach(chip)
     finally:
         if is_outermost:
-            _installed.pop().close()
+            _installed.pop(chip).close()

@@ -2,13 +2,9 @@
 
 from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 
 class Patches(ExitStack):
     def replace(self, owner: Any, **attributes: Any) -> None:
-        for name, value in attributes.items():
-            if name in vars(owner):
-                self.callback(setattr, owner, name, vars(owner)[name])
-            else:
-                self.callback(delattr, owner, name)
-            setattr(owner, name, value)
+        self.enter_context(mock.patch.multiple(owner, create=True, **attributes))

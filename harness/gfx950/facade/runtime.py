@@ -1,52 +1,21 @@
-"""`torch.cuda` for one MI355X on which every launch has finished by the time it returns."""
+"""`torch.cuda` for one GPU on which every launch has finished by the time it returns."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NoReturn
-from uuid import UUID
 
 import torch
 
+from harness.core.chips import Chip, Vendor
 from harness.core.errors import Unsupported
-from harness.gfx950 import lds
 from harness.gfx950.facade.patches import Patches
 from harness.gfx950.facade.placement import DEVICE, device_regions, names_gpu
-from harness.gfx950.machine import COMPUTE_UNITS
-
-ARCHITECTURE = "gfx950:sramecc+:xnack-"
-_UUID = UUID(int=0)
+from harness.gfx950.facade.properties import ARCHITECTURE as ARCHITECTURE
+from harness.gfx950.facade.properties import Properties as Properties
+from harness.gfx950.facade.properties import properties_of
 
 # The emulator has no times. Code that compares them gets this for everything, and so a tie.
 NOMINAL_MS = 1.0
-
-
-@dataclass(frozen=True)
-class Properties:
-    name: str = "AMD Instinct MI355X"
-    gcnArchName: str = ARCHITECTURE
-    major: int = 9
-    minor: int = 5
-    total_memory: int = 288 * 2**30
-    multi_processor_count: int = COMPUTE_UNITS
-    max_threads_per_multi_processor: int = 2048
-    max_threads_per_block: int = 1024
-    regs_per_multiprocessor: int = 131072
-    shared_memory_per_block: int = lds.CAPACITY
-    shared_memory_per_block_optin: int = lds.CAPACITY
-    shared_memory_per_multiprocessor: int = lds.CAPACITY
-    L2_cache_size: int = 4 * 2**20
-    warp_size: int = 64
-    is_integrated: int = 0
-    is_multi_gpu_board: int = 0
-    clock_rate: int = 2_400_000  # kHz
-    memory_clock_rate: int = 2_000_000  # kHz
-    memory_bus_width: int = 8192
-    # These differ from card to card, so any value will do.
-    uuid: UUID = _UUID
-    pci_bus_id: int = 0
-    pci_device_id: int = 0
-    pci_domain_id: int = 0
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -76,8 +45,8 @@ class Stream:
         return event or Event()
 
 
-def install(patches: Patches) -> None:
-    properties, stream = Properties(), Stream()
+def install(patches: Patches, chip: Chip) -> None:
+    properties, stream = properties_of(chip), Stream()
     replacements = {
         "is_available": _always(True),
         "is_initialized": _always(True),
@@ -88,7 +57,7 @@ def install(patches: Patches) -> None:
         "get_device_properties": _always(properties),
         "get_device_name": _always(properties.name),
         "get_device_capability": _always((properties.major, properties.minor)),
-        "get_arch_list": _always(["gfx950"]),
+        "get_arch_list": _always([chip.architecture]),
         "mem_get_info": lambda device=0: (
             properties.total_memory - _allocated(),
             properties.total_memory,
@@ -114,7 +83,10 @@ def install(patches: Patches) -> None:
     patches.replace(torch.cuda, **replacements)
     patches.replace(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing)
     patches.replace(torch._C, _cuda_getCurrentRawStream=_always(0))
-    patches.replace(torch.version, hip="7.1.0", cuda=None)
+    if chip.vendor is Vendor.AMD:
+        patches.replace(torch.version, hip="7.1.0", cuda=None)
+    else:
+        patches.replace(torch.version, hip=None, cuda="13.0")
     patches.replace(
         torch, compile=_lacking("torch.compile"), _scaled_mm=_lacking("torch._scaled_mm")
     )
