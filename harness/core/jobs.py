@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
 
+from harness.core.chips import Chip
 from harness.core.findings import Finding
 from harness.core.problem import Flush, Spec
 from harness.core.results import CaseResult, CaseTime, Counts
@@ -29,6 +30,8 @@ class Setup:
     probes: str | None = None
     runner_modules: frozenset[str] = frozenset()
     aiter_source: str | None = None
+    # The NVIDIA GPU that the emulator stands in for. Only the file's logic is run then.
+    logic_chip: Chip | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import triton
 
-from harness.core.chips import CHIPS, chip_named, is_amd
+from harness.core.chips import CHIPS, MI355X, chip_named, is_amd
 from harness.core.jobs import FoundGpu, Setup
 from harness.gfx950.machine import Machine
 
@@ -49,7 +49,7 @@ def open_device(setup: Setup, folder: Path, purpose: str) -> Machine | None:
         from harness.gfx950.attach import attach
         from harness.hip.install import install as install_hip
 
-        machine = attach()
+        machine = attach(setup.logic_chip or MI355X)
         install_hip(machine, Path(os.environ["HARNESS_CACHE"]), folder)
     else:
         claim_build_folder(setup, purpose)
