@@ -4,7 +4,7 @@ import hashlib
 import json
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -40,6 +40,25 @@ class Flush(StrEnum):
     NONE = "none"  # the inputs may be in the cache, and all of the host's work counts
 
 
+class Clock(StrEnum):
+    """What the board's evaluator reads a time from."""
+
+    EVENTS = "events"  # two events on the GPU, around the call
+    HOST = "host"  # the host's clock, from before the call until the GPU is idle
+    GRAPH = "graph"  # the replay of a captured graph, less that of its flushes alone
+
+
+@dataclass(frozen=True)
+class Timer:
+    """How the board's evaluator takes one sample, after its flush."""
+
+    clock: Clock = Clock.EVENTS
+    # Above 1, a sample is the mean of this many calls, and every sample has the same inputs.
+    calls: int = 1
+    # Fewer calls are made where their inputs together would take more than this.
+    input_bytes: int | None = None
+
+
 @dataclass(frozen=True)
 class Problem:
     board: str
@@ -62,6 +81,7 @@ class Problem:
     # Importable on the board's runner, beyond the standard library and `files`.
     runner_modules: frozenset[str] = field(default_factory=frozenset)
     flush: Flush = Flush.LARGE
+    timer: Timer = Timer()
 
     @property
     def timed_cases(self) -> tuple[Spec, ...]:
@@ -72,7 +92,11 @@ class Problem:
     def digest(self) -> str:
         """A hash of what decides a verdict or a time. Moving the deadline leaves it alone."""
         parts = [self.board, self.tests, self.benchmarks, self.files, self.ranking]
-        parts += [] if self.flush is Flush.LARGE else [self.flush]
+        # Defaults are left out, so that a new setting does not orphan the results of old problems.
+        if self.flush is not Flush.LARGE:
+            parts.append(self.flush)
+        if self.timer != Timer():
+            parts.append(astuple(self.timer))
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
