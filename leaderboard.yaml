@@ -31,5 +31,5 @@ benchmarks:
 
 # What the harness adds.
 probes: probes.py
-runner_modules: [torch, triton, numpy, aiter, utils, eval]
+runner_modules: [torch, triton, numpy, aiter, flydsl, utils, eval]
 # aiter_source: ../aiter

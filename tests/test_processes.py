@@ -13,13 +13,14 @@ from tests.workspaces import PLAIN_VARIANT, Harness, make_workspace
 
 EMULATOR = ("--on", "emulator")
 
-# It and its child hold a named pipe open, so the pipe's end shows that both are gone.
+# It and its children hold a named pipe open, so the pipe's end shows that all are gone.
 HANGS = """\
 import subprocess, sys, time
 
 def custom_kernel(data):
     pipe = open({pipe!r}, "w")
     subprocess.Popen(["sleep", "600"], stdout=pipe)
+    subprocess.Popen(["setsid", "sh", "-c", "setsid sleep 600 & sleep 600"], stdout=pipe)
     print("about to hang", file=sys.stderr)
     pipe.write("x")
     pipe.flush()

@@ -33,6 +33,7 @@ class Kind(StrEnum):
     OUTPUT_TYPE = "output-type"
     UNINITIALISED_MEMORY = "uninitialised-memory"
     STALE_CACHE = "stale-cache"
+    KEPT_STATE = "kept-state"
     # The run itself.
     EXCEPTION = "exception"
     CRASH = "crash"

@@ -204,6 +204,8 @@ class Report:
     """All that a worker has found so far. It saves this at every stage, so a crash loses none."""
 
     stage: Stage = Stage("starting the worker", Blame.HARNESS)
+    # How much of the stage has gone on emulating, which the file's time limit leaves out.
+    emulating_s: float = 0.0
     finished: bool = False
     gpu: FoundGpu | None = None
     findings: list[Finding] = field(default_factory=list)

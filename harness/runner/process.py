@@ -1,4 +1,4 @@
-"""One worker process, from its start to the end of its whole process group."""
+"""One worker process, from its start to the end of all that it started."""
 
 import contextlib
 import os
@@ -10,19 +10,25 @@ import socket
 import tempfile
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from harness.core.findings import Finding, Kind, error, warning
+from harness.core.findings import Finding, Kind, Severity, Verdict, error, verdict_of, warning
 from harness.core.jobs import JOB_FILE, REPORT_FILE, Blame, Job, Outcome, Report, Stage
+from harness.core.trouble import trouble_in
 from harness.runner.capture import MAX_PRINTED_BYTES, Capture
 from harness.runner.fork_server import start_worker
 
 # For the harness's own stages, such as importing torch or running the reference.
 OWN_STAGE_TIMEOUT_S = 600
+# A stage may emulate past its limit for this many times as long, up to the limit above.
+EMULATION_FACTOR = 20
+# With less room than this, a compiler or a mapped file may fail without saying why.
+FULL_DISK_BYTES = 4 << 20
 POLL_S = 0.05
-# For the end of the output, which a process that left the group could hold open for ever.
+# For the end of the output, which a process that cannot be killed could hold open for ever.
 LAST_WORDS_S = 5
 
 _REPORT = TypeAdapter(Report)
@@ -35,10 +41,18 @@ class Cancelled(Exception):
 def run_job(job: Job, cache: Path, cancel: threading.Event | None = None) -> Outcome:
     """Run a job in a new worker. Nothing that the worker started outlives this call."""
     with contextlib.ExitStack() as cleanup:
-        folder = Path(tempfile.mkdtemp(prefix="harness-"))
-        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        (folder / JOB_FILE).write_bytes(pickle.dumps(job))
-        return _Worker(job, cache, folder, cleanup).outcome(cancel)
+        try:
+            folder = Path(tempfile.mkdtemp(prefix="harness-"))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            (folder / JOB_FILE).write_bytes(pickle.dumps(job))
+            worker = _Worker(job, cache, folder, cleanup)
+        except OSError as fault:
+            finding = warning(Kind.HARNESS_FAULT, f"cannot start a worker here: {fault}")
+            return Outcome(Report(findings=[finding]), "", "")
+        outcome = worker.outcome(cancel)
+        if full := _full_disk(folder, cache):
+            _excuse_full_disk(outcome.report, full)
+        return outcome
 
 
 class _Worker:
@@ -72,7 +86,7 @@ class _Worker:
         self._report_stamp = (0, 0)  # two quick saves can share a stamp
         report = self._refresh()
         if not report.finished:
-            kind, what = stopped or _how_it_ended(self._status)
+            kind, what = stopped or _how_it_ended(self._status, self._stderr.text)
             report.findings.append(_interruption(report.stage, kind, what, self._stderr.text))
         return Outcome(report, self._stdout.text, self._stderr.text)
 
@@ -87,7 +101,13 @@ class _Worker:
             limit_s = (
                 OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else self._job.setup.timeout_s
             )
-            if time.monotonic() - since > limit_s:
+            emulating_s = self._report.emulating_s
+            if emulating_s > limit_s + min(EMULATION_FACTOR * limit_s, OWN_STAGE_TIMEOUT_S):
+                return Kind.HARNESS_FAULT, (
+                    f"was stopped after {emulating_s:.0f} s of emulation, which is too slow for "
+                    "this case unless a kernel never ends,"
+                )
+            if time.monotonic() - since - emulating_s > limit_s:
                 return Kind.TIMEOUT, f"was stopped at its limit of {limit_s:g} s"
             if self._stdout.size + self._stderr.size > MAX_PRINTED_BYTES:
                 return Kind.OUTPUT_FLOOD, f"printed over {MAX_PRINTED_BYTES // 10**6} MB"
@@ -115,10 +135,14 @@ class _Worker:
         return self._report
 
 
-def _how_it_ended(status: int | None) -> tuple[Kind, str]:
+def _how_it_ended(status: int | None, stderr: str) -> tuple[Kind, str]:
     """For a worker that the harness did not stop."""
     if status is None:
-        return Kind.CRASH, "was lost"
+        return Kind.HARNESS_FAULT, "was lost"
+    if trouble := trouble_in(stderr[-2_000:]):
+        return Kind.HARNESS_FAULT, f"ended, because {trouble} here,"
+    if status in (os.EX_IOERR, -signal.SIGXFSZ):
+        return Kind.HARNESS_FAULT, "could not write its files"
     if status == -signal.SIGKILL:
         return Kind.HARNESS_FAULT, "was killed from outside, probably for lack of memory,"
     if status < 0:
@@ -130,9 +154,39 @@ def _interruption(stage: Stage, kind: Kind, what: str, stderr: str) -> Finding:
     message = f"the process {what} while {stage.text}"
     detail = "\n".join(stderr.splitlines()[-12:])
     if stage.blame is Blame.ADVISORY:
+        kind = Kind.PROBE_SKIPPED if kind is Kind.HARNESS_FAULT else kind
         return warning(kind, f"{message}. The board does not make this call", detail=detail)
     if kind is Kind.OUTPUT_FLOOD:
         return warning(kind, f"{message}. Print less")
     if stage.blame is Blame.HARNESS or kind is Kind.HARNESS_FAULT:
         return warning(Kind.HARNESS_FAULT, message, detail=detail)
     return error(kind, message, detail=detail)
+
+
+def _full_disk(*folders: Path) -> Path | None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            disk = os.statvfs(folder)
+            no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES
+            if no_room or (disk.f_files and not disk.f_favail):
+                return folder
+    return None
+
+
+def _excuse_full_disk(report: Report, folder: Path) -> None:
+    """On a full disk, an exception or a crash shows nothing about the file."""
+
+    def excused(finding: Finding) -> Finding:
+        if finding.severity is Severity.ERROR and finding.kind in (Kind.EXCEPTION, Kind.CRASH):
+            message = f"the disk of {folder} is full, which may be the cause of: {finding.message}"
+            return warning(Kind.HARNESS_FAULT, message, finding.line, finding.detail)
+        return finding
+
+    findings = [excused(finding) for finding in report.findings]
+    if findings != report.findings and verdict_of(findings) is Verdict.UNCHECKED:
+        report.cases = [case for case in report.cases if case.verdict is not Verdict.FAIL]
+    report.findings = findings
+    report.tile_results = [
+        replace(tile, finding=tile.finding and excused(tile.finding))
+        for tile in report.tile_results
+    ]

@@ -25,6 +25,7 @@ def worker_variables(own: Mapping[str, str], emulated: bool, cache: Path) -> dic
     variables |= {
         "HARNESS_CACHE": str(cache),
         "TRITON_CACHE_DIR": str(cache / "triton"),
+        "TRITON_CACHE_MANAGER": "harness.worker.compile_cache:CheckedCache",
         "PYTHONUTF8": "1",
     }
     variables.pop("TRITON_INTERPRET", None)

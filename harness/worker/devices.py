@@ -16,6 +16,7 @@ import triton
 from harness.core.chips import CHIPS, MI355X, chip_named, is_amd
 from harness.core.jobs import FoundGpu, Setup
 from harness.gfx950.machine import Machine
+from harness.worker.compile_cache import drop_cut_binaries
 
 _BOARD_NAME = re.compile(r"\b(MI\d{3}[A-Z]?|G?[ABHLTV]\d{1,3}S?)\b")
 _AMD_LAUNCH_OPTIONS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint")
@@ -86,6 +87,7 @@ def claim_build_folder(setup: Setup, purpose: str) -> None:
     # Torch would wait for ever on the lock of a worker that was killed while it compiled.
     for stale in folder.glob("*/lock"):
         stale.unlink()
+    drop_cut_binaries(folder)
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
 
 

@@ -1,5 +1,8 @@
 """Deciding whose fault an exception is, and pointing at the line in the variant's file."""
 
+import linecache
+import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -7,12 +10,14 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
+from triton.compiler.errors import CompilationError
 
 import harness
 from harness.core.errors import Unsupported
 from harness.core.findings import Finding, Kind, error, warning
 from harness.core.jobs import Setup
 from harness.core.problem import SUBMISSION_FILE
+from harness.core.trouble import trouble_in
 from harness.gfx950.launch import MemoryFault
 from harness.worker.devices import is_foreign
 
@@ -22,6 +27,7 @@ _OWN_FOLDERS = (str(_PACKAGE / "worker"), str(_PACKAGE / "gfx950"))
 _SHOWN_FRAMES = 8
 # Triton's ways of saying that a kernel does not suit this GPU.
 _WRONG_GPU_ERRORS = {"OutOfResources", "PTXASError"}
+_QUOTED_CODE = re.compile(r"^ *\d+ \|.*", re.MULTILINE)
 _PACKED_DTYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
 
 
@@ -49,8 +55,8 @@ def gap_behind(exception: BaseException, setup: Setup) -> Finding | None:
     for cause in _chain(exception):
         if isinstance(cause, Unsupported):
             return warning(Kind.UNSUPPORTED, str(cause), line)
-        if isinstance(cause, MemoryError | torch.OutOfMemoryError):
-            return warning(Kind.HARNESS_FAULT, f"out of memory here: {summary(cause)}", line)
+        if trouble := _trouble_behind(cause):
+            return warning(Kind.HARNESS_FAULT, f"{trouble} here: {summary(cause)}", line)
         if _only_on_the_runner(cause, setup):
             return warning(Kind.UNSUPPORTED, f"{cause}; the board's runner may have it", line)
         if is_foreign(setup) and type(cause).__name__ in _WRONG_GPU_ERRORS:
@@ -66,7 +72,7 @@ def swallowed(exception: BaseException) -> Finding:
 def summary(exception: BaseException) -> str:
     """The exception in one line. Triton puts the source first and the cause last."""
     name = type(exception).__name__
-    if name in ("CompilationError", "CompileTimeAssertionFailure"):
+    if isinstance(exception, CompilationError):
         *_, root = _chain(exception)
         lines = [line for line in str(root).splitlines() if line.strip(" ^")][-1:]
     else:
@@ -75,9 +81,17 @@ def summary(exception: BaseException) -> str:
 
 
 def line_in_submission(exception: BaseException) -> int | None:
+    """The file's innermost line: in a kernel if that would not compile, else in the traceback."""
     frames = traceback.walk_tb(exception.__traceback__)
-    lines = [line for frame, line in frames if is_submission(frame.f_code.co_filename)]
-    return lines[-1] if lines else None
+    places = [(frame.f_code.co_filename, line) for frame, line in frames]
+    own = [place for place in places if is_submission(place[0])]
+    if not own:
+        return None
+    file, line = own[-1]
+    for cause in _chain(exception):
+        if isinstance(cause, CompilationError):
+            line = _line_in_kernel(cause, file) or line
+    return line
 
 
 def is_submission(file: str) -> bool:
@@ -92,6 +106,31 @@ def _chain(exception: BaseException) -> Iterator[BaseException]:
         seen.add(id(link))
         yield link
         link = link.__cause__ or link.__context__
+
+
+def _line_in_kernel(fault: CompilationError, file: str) -> int | None:
+    """Triton counts lines from the kernel's `def`, and does not say where that is."""
+    kernel = [line.strip() for line in (fault.src or "").splitlines()]
+    lines = [line.strip() for line in linecache.getlines(file)]
+    if not kernel or not hasattr(fault.node, "lineno"):
+        return None
+    for start, line in enumerate(lines):
+        if line == kernel[0] and lines[start : start + len(kernel)] == kernel:
+            return start + int(fault.node.lineno)
+    return None
+
+
+def _trouble_behind(exception: BaseException) -> str | None:
+    if isinstance(exception, MemoryError | torch.OutOfMemoryError):
+        return "memory ran out"
+    # A compiler's complaint quotes the file, whose comments may say anything.
+    said = "" if isinstance(exception, CompilationError) else _QUOTED_CODE.sub("", str(exception))
+    if trouble := trouble_in(said):
+        return trouble
+    cache = os.environ.get("HARNESS_CACHE")
+    if isinstance(exception, OSError) and cache and str(exception.filename).startswith(cache):
+        return "the compile cache cannot be used"
+    return None
 
 
 def _top_module(exception: ImportError) -> str:

@@ -3,17 +3,21 @@
 import faulthandler
 import os
 import pickle
+import sys
 import traceback
+import warnings
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from harness.core.findings import Kind, warning
 from harness.core.jobs import JOB_FILE
+from harness.core.problem import SUBMISSION_FILE
 from harness.worker.journal import Journal
 
 
 def run_job(folder: Path) -> NoReturn:
     faulthandler.enable(all_threads=False)
+    warnings.showwarning = _show_warning
     journal = Journal(folder)
     try:
         from harness.worker.tasks import perform
@@ -24,3 +28,16 @@ def run_job(folder: Path) -> NoReturn:
         journal.add(warning(Kind.HARNESS_FAULT, message, detail=traceback.format_exc(-4)))
     journal.finish()
     os._exit(0)  # the variant's threads and exit hooks get no say
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
+) -> None:
+    """Standard error is shown as the file's, so it gets only the warnings that the file causes."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if Path(file).name == SUBMISSION_FILE:
+            sys.stderr.write(warnings.formatwarning(message, category, file, line))
+            return
+    if Path(filename).name == SUBMISSION_FILE:  # from compiling it
+        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))

@@ -1,5 +1,6 @@
 """The worker's report, saved at every stage so that the harness can read it after a crash."""
 
+import os
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -20,6 +21,11 @@ class Journal:
 
     def stage(self, text: str, blame: Blame = Blame.HARNESS) -> None:
         self.report.stage = Stage(text, blame, self.report.stage.number + 1)
+        self.report.emulating_s = 0.0
+        self._save()
+
+    def excuse(self, emulating_s: float) -> None:
+        self.report.emulating_s = emulating_s
         self._save()
 
     def add(self, finding: Finding) -> None:
@@ -34,8 +40,12 @@ class Journal:
 
     def _save(self) -> None:
         draft = self._path.with_suffix(".draft")
-        draft.write_bytes(_REPORT.dump_json(self.report))
-        draft.replace(self._path)
+        try:
+            draft.write_bytes(_REPORT.dump_json(self.report))
+            draft.replace(self._path)
+        except OSError as fault:  # the report on disk is out of date, and must blame nobody
+            os.write(2, f"{fault}\n".encode())
+            os._exit(os.EX_IOERR)
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -1,8 +1,6 @@
 """A variant loaded beside its problem, and one closely watched call of it."""
 
 import re
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ from harness.gfx950.launch import Hazard, Launch
 from harness.gfx950.machine import Machine
 from harness.worker import failures
 from harness.worker.devices import is_foreign
+from harness.worker.emulation_clock import EmulationClock
 from harness.worker.journal import Journal
 from harness.worker.operators import POISON, Operators
 from harness.worker.queues import GpuWork, watch_gpu
@@ -34,8 +33,6 @@ _AMD_ONLY = re.compile(
 
 # Under a dispatch mode torch.compile would compile the mode, and a graph's replay goes unseen.
 _BYPASSES_DISPATCH = re.compile(r"torch\.(compile|_dynamo)\b|CUDAGraph|make_graphed_callables")
-# A call that launches more kernels than this, and runs out of time, is taken for an endless loop.
-MOST_EXCUSED_LAUNCHES = 100
 _FAILING_HAZARDS = {Kind.OUT_OF_BOUNDS_WRITE, Kind.RACE, Kind.DEADLOCK}
 
 
@@ -55,7 +52,8 @@ class Call:
     output_types: tuple[type, ...]
     launches: tuple[Launch, ...]
     gpu_work: GpuWork | None
-    torch_ops: int
+    # For each of torch's operators that computes.
+    operator_bytes: tuple[int, ...]
     # False if the output is known not to have been made by this call.
     computed: bool
     # Positions among the input's tensors.
@@ -63,6 +61,10 @@ class Call:
     read_input_bytes: int
     # On the host, apart from emulating: mostly compilation.
     host_s: float
+
+    @property
+    def torch_ops(self) -> int:
+        return len(self.operator_bytes)
 
     @property
     def work(self) -> int:
@@ -82,6 +84,7 @@ class LoadedFile:
         self.setup, self.journal, self.reference, self.machine = setup, journal, reference, machine
         self.inputs = Recycler()
         self.blame = Blame.VARIANT
+        self.clock = EmulationClock(machine)
         self._path = folder / SUBMISSION_FILE
         self._caught: list[Finding] = []
         self._gaps: list[Finding] = []
@@ -93,15 +96,15 @@ class LoadedFile:
         if not self._watchable:
             message = "it compiles or captures torch code, so fresh memory was not poisoned"
             journal.add(warning(Kind.PROBE_SKIPPED, f"{message} and saved outputs went unchecked"))
-        started = self._host_clock()
+        started = self.clock.host_seconds()
         self.kernel = self.load()
-        journal.report.cold_start_s += self._host_clock() - started
+        journal.report.cold_start_s += self.clock.host_seconds() - started
 
     def load(self, fill: int = POISON) -> Callable[[Any], Any]:
         """Import the file afresh, with none of the state that earlier calls left in it."""
         with (
             self.guard("importing the file"),
-            Operators(fill) if self._watchable else nullcontext(),
+            Operators(fill, clock=self.clock) if self._watchable else nullcontext(),
         ):
             return import_submission(self._path, self._on_caught).custom_kernel  # type: ignore[no-any-return]
 
@@ -115,16 +118,14 @@ class LoadedFile:
         profile: bool = False,
     ) -> Call:
         """Call the variant on `inputs.data`, which the caller has issued from `values`."""
-        operators = Operators(fill, self.machine.launches if self.machine else ())
+        operators = Operators(fill, self.machine.launches if self.machine else (), self.clock)
         watching = watch_gpu() if profile and not self.machine else nullcontext()
-        if self.machine:
-            self.machine.launches.clear()
         torch.cuda.synchronize()
         with self.guard(doing), watching as gpu_work:
-            started = self._host_clock()
+            started = self.clock.host_seconds()
             with operators if self._watchable else nullcontext():
                 output = (kernel or self.kernel)(self.inputs.data)
-            host_s = self._host_clock() - started
+            host_s = self.clock.host_seconds() - started
         launches = tuple(self.machine.launches) if self.machine else ()
         given = tensors_in(self.inputs.data)
         read = set().union(*(launch.read for launch in launches))
@@ -139,7 +140,7 @@ class LoadedFile:
             output_types=tuple(map(type, tensors_in(output))),
             launches=launches,
             gpu_work=gpu_work,
-            torch_ops=operators.count,
+            operator_bytes=tuple(operators.moved_bytes),
             computed=not traced or operators.computed(output, {*map(address, given)}),
             changed_inputs=tuple(at for at, pair in enumerate(pairs) if not same_bits(*pair)),
             read_input_bytes=sum(tensor.nbytes for tensor in given if address(tensor) in read),
@@ -152,9 +153,11 @@ class LoadedFile:
         self.journal.stage(doing, self.blame)
         self._caught.clear()
         self._gaps.clear()
+        if self.machine:
+            self.machine.launches.clear()
         seal, stop = Seal(), None
         try:
-            with self._excusing_slow_emulation(doing):
+            with self.clock.reported(self.journal, self.setup.timeout_s):
                 yield
             torch.cuda.synchronize()
         except BaseException as exception:
@@ -178,42 +181,12 @@ class LoadedFile:
             self.journal.add(finding)
         self.journal.stage(f"checking the result of {doing}")
 
-    @contextmanager
-    def _excusing_slow_emulation(self, doing: str) -> Iterator[None]:
-        """If time is running out while the emulator still gets on, a time-out is not the file's."""
-        machine, over = self.machine, threading.Event()
-        if machine is None:
-            yield
-            return
-
-        def watch() -> None:
-            over.wait(self.setup.timeout_s * 0.6)
-            batches_done = machine.batches_done
-            if (
-                over.wait(self.setup.timeout_s * 0.3)
-                or len(machine.launches) > MOST_EXCUSED_LAUNCHES
-            ):
-                return
-            if machine.batches_done > batches_done:
-                self.journal.stage(f"emulating, which is slow at this size, and {doing}")
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            yield
-        finally:
-            over.set()
-            watcher.join()
-
     def _on_caught(self, exception: BaseException) -> None:
         # Only text is kept: the exception's frames would keep the inputs alive.
         if gap := failures.gap_behind(exception, self.setup):
             self._gaps.append(gap)
         elif len(self._caught) < 50:
             self._caught.append(failures.swallowed(exception))
-
-    def _host_clock(self) -> float:
-        return time.perf_counter() - (self.machine.busy_s if self.machine else 0)
 
 
 def _hazard_finding(hazard: Hazard, doing: str) -> Finding:

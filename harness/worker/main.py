@@ -5,6 +5,7 @@ This process never touches a GPU or a variant, and it ends when the harness clos
 """
 
 import contextlib
+import ctypes
 import gc
 import os
 import shutil
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _LONGEST_PATH = 4096
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
@@ -42,6 +44,8 @@ def main() -> None:
 def _fork_worker(folder: Path, lifeline: int, stdout: int, stderr: int) -> None:
     """Return in the worker, which leads a new process group. This process stays to supervise it."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Orphans come to this process, so one that leaves the group can still be found.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     worker = os.fork()
     with contextlib.suppress(OSError):  # both sides do this, and either may be first
         os.setpgid(worker, 0)
@@ -57,24 +61,31 @@ def _fork_worker(folder: Path, lifeline: int, stdout: int, stderr: int) -> None:
 
 
 def _supervise(worker: int, lifeline: socket.socket, folder: Path) -> NoReturn:
-    """End the worker's group when it exits, when the harness asks, or when the harness is gone."""
+    """End the worker and all it started when it exits, or the harness asks, or is gone."""
 
-    def end_group() -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(worker, signal.SIGKILL)
+    def end_worker() -> None:
+        for kill in (os.killpg, os.kill):  # it may have joined another group
+            with contextlib.suppress(ProcessLookupError):
+                kill(worker, signal.SIGKILL)
 
     def listen() -> None:
         with contextlib.suppress(OSError):
             while lifeline.recv(1):
-                end_group()
-        end_group()
+                end_worker()
+        end_worker()
 
     listener = threading.Thread(target=listen)
     listener.start()
-    # Left unreaped until the end, so that its id cannot pass to another process.
-    ended = os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
+    # The worker is left unreaped until the end, so that its id cannot pass to another process.
+    while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)) and ended.si_pid != worker:
+        os.waitpid(ended.si_pid, 0)
     assert ended
-    end_group()
+    end_worker()
+    while orphans := _children() - {worker}:
+        for orphan in orphans:
+            with contextlib.suppress(PermissionError):
+                os.kill(orphan, signal.SIGKILL)
+            os.waitpid(orphan, 0)
     status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
     with contextlib.suppress(OSError):
         lifeline.send(str(status).encode())
@@ -82,6 +93,16 @@ def _supervise(worker: int, lifeline: socket.socket, folder: Path) -> NoReturn:
     os.waitpid(worker, 0)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
+
+
+def _children() -> set[int]:
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):  # it may end while it is being read
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            if int(parent) == os.getpid():
+                found.add(int(process.name))
+    return found
 
 
 if __name__ == "__main__":

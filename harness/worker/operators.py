@@ -1,12 +1,14 @@
 """Watching the torch operators of one call: poisoning fresh memory, and tracing what feeds what."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.gfx950.launch import Launch
+from harness.worker.emulation_clock import EmulationClock
 from harness.worker.tensors import address, fill_bytes, tensors_in
 
 # NaN in every float format that has one, E8M0 included.
@@ -34,9 +36,16 @@ class DispatchMode(TorchDispatchMode):
 class Operators(DispatchMode):
     """`launches` is the emulator's live list, so that kernels take their place among operators."""
 
-    def __init__(self, fill: int = POISON, launches: Sequence[Launch] = ()) -> None:
+    def __init__(
+        self,
+        fill: int = POISON,
+        launches: Sequence[Launch] = (),
+        clock: EmulationClock | None = None,
+    ) -> None:
         super().__init__()
-        self.count = 0
+        # For each of torch's operators that computes, the size of what it is given and gives.
+        self.moved_bytes: list[int] = []
+        self._clock = clock or EmulationClock(None)
         self._fill = fill
         self._launches, self._followed = launches, 0
         # For each storage written in this call, the older storages that its values came from.
@@ -46,10 +55,12 @@ class Operators(DispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         self._follow_launches()
-        result = func(*args, **(kwargs or {}))
-        allocates = func.overloadpacket in _ALLOCATIONS and not result.is_meta
-        if allocates and 0 < result.untyped_storage().nbytes() <= MAX_POISONED_BYTES:
-            fill_bytes(result, self._fill)
+        # A custom operator runs the file's own code.
+        with self._clock.running() if func.namespace == "aten" else nullcontext():
+            result = func(*args, **(kwargs or {}))
+            allocates = func.overloadpacket in _ALLOCATIONS and not result.is_meta
+            if allocates and 0 < result.untyped_storage().nbytes() <= MAX_POISONED_BYTES:
+                fill_bytes(result, self._fill)
         # `lift_fresh` brings in values from Python or numpy.
         if allocates or func.overloadpacket is _aten.lift_fresh:
             self._roots |= {target: set() for target in _addresses(result)}
@@ -59,7 +70,9 @@ class Operators(DispatchMode):
             targets |= sources  # a custom operator may write any of its arguments
         elif not func._schema.is_mutable:
             targets -= sources  # a view does no work
-        self.count += bool(targets) and func.namespace == "aten"
+        if targets and func.namespace == "aten":
+            moved = {id(tensor): tensor for tensor in _strided((args, kwargs, result))}
+            self.moved_bytes.append(sum(tensor.nbytes for tensor in moved.values()))
         for new in targets - sources:  # its address may be that of a temporary freed earlier
             self._roots[new] = set()
         self._flow(_addresses(args[1:]) if func.overloadpacket is _aten.copy_ else sources, targets)
@@ -89,4 +102,8 @@ class Operators(DispatchMode):
 
 
 def _addresses(nest: Any) -> set[int]:
-    return {address(tensor) for tensor in tensors_in(nest) if tensor.layout is torch.strided}
+    return {address(tensor) for tensor in _strided(nest)}
+
+
+def _strided(nest: Any) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors_in(nest) if tensor.layout is torch.strided]

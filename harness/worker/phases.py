@@ -7,7 +7,7 @@ from typing import Any
 from harness.core.findings import NO_VERDICT_KINDS, Finding, Kind, Verdict, verdict_of, warning
 from harness.core.jobs import Blame, CheckJob, InspectJob, Phase
 from harness.core.problem import Spec, label
-from harness.core.results import CaseResult, Counts
+from harness.core.results import CaseResult
 from harness.worker import rule_checks
 from harness.worker.counts import count, launches_of
 from harness.worker.diagnosis import complaint, diagnose, plain_mismatch, right_in_new_tensors
@@ -75,7 +75,8 @@ class _Phase:
         self._was_wrong = False
         self._late_calls = LATE_CALLS
         self._previous: Call | None = None
-        self._counts: Counts | None = None
+        # The last on its case: one-off set-up is not timed.
+        self._counted: Call | None = None
 
     def run(
         self,
@@ -86,7 +87,7 @@ class _Phase:
     ) -> None:
         loaded = self.loaded
         for spec in cases:
-            verdict, self._counts = Verdict.PASS, None
+            verdict, self._counted = Verdict.PASS, None
             try:
                 examine(spec)
             except Stop as stop:
@@ -96,7 +97,7 @@ class _Phase:
                     loaded.journal.add(stop.finding)
                 self._was_wrong |= stop.finding.kind in _WRONG_OUTPUT
                 self.failed = True
-            result = CaseResult(spec, verdict, benchmark, self._counts)
+            result = CaseResult(spec, verdict, benchmark, self._counted and count(self._counted))
             loaded.journal.report.cases.append(result)
             if not keep_going and not self._can_go_on(verdict):
                 return
@@ -171,7 +172,7 @@ class _Phase:
         self.loaded.inputs.issue(values, reuse)
         call = self.loaded.call(spec, values, f"{doing} {label(spec)}", profile=profile)
         if self.loaded.machine:
-            self._counts = count(call)  # the last call's: one-off set-up is not timed
+            self._counted = call
         return call
 
     def _judge(self, call: Call, said: str | None = None) -> None:

@@ -1,0 +1,23 @@
+"""Telling the machine's trouble from a file's mistake, by what libraries and compilers say."""
+
+import re
+
+_TROUBLES = {
+    "the disk is full": re.compile(
+        r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded"
+    ),
+    "the disk cannot be written": re.compile(r"Read-only file system|Input/output error"),
+    "memory ran out": re.compile(
+        r"[Oo]ut of memory|(Cannot|can't|[Uu]nable to) allocate memory|not enough memory"
+        r"|std::bad_alloc|memory exhausted|_STATUS_ALLOC_FAILED|failed to map segment"
+        r"|Killed signal terminated program|unable to execute command: Killed|<Signals.SIGKILL"
+    ),
+    "the system has no more files or threads to give": re.compile(
+        r"Too many open files|can't start new thread|Resource temporarily unavailable"
+    ),
+}
+
+
+def trouble_in(text: str) -> str | None:
+    """What is wrong with this machine, if an error's text shows that something is."""
+    return next((name for name, words in _TROUBLES.items() if words.search(text)), None)
