@@ -60,6 +60,9 @@ class Kind(StrEnum):
     EDGE_INPUT = "edge-input"
     UNLISTED_SHAPE = "unlisted-shape"
     PROBE_SKIPPED = "probe-skipped"
+    NOT_RUN = "not-run"
+    NOT_COMPILED = "not-compiled"
+    REGISTERS = "registers"
     # What the board said of an upload.
     BOARD = "board"
     # Reasons for having no verdict.

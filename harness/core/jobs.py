@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from harness.core.chips import Chip
 from harness.core.findings import Finding
-from harness.core.problem import Flush, Spec
+from harness.core.problem import Flush, Spec, Timer
 from harness.core.results import CaseResult, CaseTime, Counts
 
 # In the worker's folder.
@@ -44,6 +44,7 @@ class Sampling:
     official_flush: bool = False
     # Each round of a comparison has its own seeds.
     round: int = 0
+    timer: Timer = field(default_factory=Timer)
 
 
 class Phase(StrEnum):

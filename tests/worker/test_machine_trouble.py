@@ -155,4 +155,4 @@ def test_only_the_binaries_that_end_early_are_dropped(tmp_path):
         if size:
             os.truncate(tmp_path / name, size)
     drop_cut_binaries(tmp_path)
-    assert os.listdir(tmp_path) == ["whole.so"]
+    assert [path.name for path in tmp_path.iterdir()] == ["whole.so"]
