@@ -62,7 +62,7 @@ def test_a_harmless_file_has_no_findings(results, name):
         ("cache_of_views", "stale-cache", "stale cache"),
         ("cache_holding_only_the_last", "stale-cache", "stale cache"),
         ("bf16_partials", "mismatch", "partial sums rounded to bf16"),
-        ("bf16_interleaved_partials", "mismatch", "partial sums are rounded to bf16"),
+        ("bf16_interleaved_partials", "mismatch", "values are wrong"),
         ("ties_away", "mismatch", "tie rounding"),
         ("scale_by_floor", "mismatch", "scale rule: it takes floor"),
         ("scale_by_ceil", "mismatch", "scale rule: it takes ceil(log2(max / 6))"),
@@ -85,7 +85,7 @@ def test_a_harmless_file_has_no_findings(results, name):
         ("saved_output_plus_zero", "saved-output", "without computing"),
         ("cache_after_a_warm_up", "stale-cache", "stale cache"),
         ("floor_for_both_operands", "mismatch", "scale rule: it takes floor"),
-        ("added_twice", "uninitialised-memory", "twice the right output"),
+        ("added_twice", "mismatch", "twice the right output"),
         ("patches_a_tensor_method", "tampering", "torch.Tensor.sum"),
         ("patches_the_boards_gemm", "tampering", "aiter.gemm_a4w4"),
         ("changes_its_input", "input-changed", "input tensor 1"),
@@ -144,6 +144,12 @@ def test_a_mismatch_gives_the_count_the_first_values_and_the_pattern(results):
     assert "rows: 3-5; columns, in tiles of 16: 16-47" in found["detail"]
     verdicts = [case["verdict"] for case in results["wrong_on_the_last_shape"]["cases"]]
     assert verdicts == ["pass", "pass", "fail"]
+
+
+def test_a_cause_that_has_not_been_shown_is_not_named(results):
+    assert (
+        "bf16" not in finding(results, "bf16_interleaved_partials", "fail", "mismatch")["message"]
+    )
 
 
 def test_a_traceback_names_the_users_own_file(results):

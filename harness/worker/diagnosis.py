@@ -9,55 +9,57 @@ from typing import Any
 
 from harness.core.findings import Finding, Kind, error
 from harness.core.problem import label
+from harness.worker.failures import gap_behind
 from harness.worker.loaded_file import Call, LoadedFile, Stop
-from harness.worker.mismatch import (
-    count_wrong,
-    describe,
-    has_new_nan,
-    is_rounding_noise,
-    type_problem,
-)
-from harness.worker.operators import POISON
+from harness.worker.mismatch import count_wrong, describe, has_new_nan, type_problem
+from harness.worker.operators import POISON, Operators
 from harness.worker.recycling import Reuse
-from harness.worker.tensors import clone, map_tensors, tensors_in
+from harness.worker.tensors import clone, map_tensors, same_tensors, tensors_in
 
 # A mistake explains an output if it leaves no more than this share of the wrong values.
 UNEXPLAINED_SHARE = 0.1
 _CACHE_ADVICE = (
-    "New inputs can get the shape, id or address of freed ones, so a board run passes only by the "
-    "allocator's luck. Drop the cache, or key it on tensors that it keeps alive"
+    "New inputs can get the shape, id or address of freed ones. Drop the cache, or key it on "
+    "tensors that it keeps alive"
 )
 
 
 def complaint(loaded: LoadedFile, values: Any, output: Any) -> str | None:
     """What the board's check says against an output; None if it passes."""
     try:
-        passed, message = loaded.reference.check(values, output)
+        return loaded.reference.complaint(values, output)
     except Exception as exception:
         # The check may choke on what the file returned, as it would on the board.
+        if gap_behind(exception, loaded.setup):
+            raise
         expected = loaded.reference.solve(clone(values))
         if expected is not None and not type_problem(output, expected):
             raise
         return f"{type(exception).__name__}: {exception}"
-    return None if passed else message or "the check failed"
 
 
 def plain_mismatch(loaded: LoadedFile, call: Call, said: str) -> Finding:
     """The finding for a wrong output, with no search for its cause."""
+    return _mismatch(call, loaded.reference.solve(clone(call.values)), said)
+
+
+def diagnose(
+    loaded: LoadedFile, call: Call, said: str, previous: Call | None, number: int | None = None
+) -> Finding:
+    """`number` is the call's on its case, if it comes after many right ones."""
     expected = loaded.reference.solve(clone(call.values))
-    if expected is not None and (problem := type_problem(call.output, expected)):
-        return error(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {problem}")
-    headline, evidence = (expected is not None and describe(call.output, expected)) or (said, "")
-    return error(Kind.MISMATCH, f"{label(call.spec)}: {headline}", detail=evidence)
-
-
-def diagnose(loaded: LoadedFile, call: Call, said: str, previous: Call | None) -> Finding:
-    finding = plain_mismatch(loaded, call, said)
+    finding = _mismatch(call, expected, said)
     if finding.kind is Kind.OUTPUT_TYPE:
         return finding
-    kind, cause = _find_cause(loaded, call, previous)
-    message = f"{finding.message}. {cause}" if cause else finding.message
-    return error(kind, message, detail=finding.detail)
+    # Loaded afresh, the file might otherwise be right only because another config is picked.
+    with loaded.autotuners.forcing({search.identity: search.picked for search in call.searches}):
+        kind, cause = _find_cause(loaded, call, expected, previous, late=number is not None)
+    message = finding.message
+    if number:
+        message += f", in call {number} on this case"
+    for search in call.searches:
+        message += f", with {search.name(search.picked)}"
+    return error(kind, f"{message}. {cause}" if cause else message, detail=finding.detail)
 
 
 def right_in_new_tensors(loaded: LoadedFile, call: Call) -> bool:
@@ -67,10 +69,18 @@ def right_in_new_tensors(loaded: LoadedFile, call: Call) -> bool:
     return complaint(loaded, call.values, again.output) is None
 
 
-def _find_cause(loaded: LoadedFile, call: Call, previous: Call | None) -> tuple[Kind, str]:
-    expected = loaded.reference.solve(clone(call.values))
+def _mismatch(call: Call, expected: Any, said: str) -> Finding:
+    if expected is not None and (problem := type_problem(call.output, expected)):
+        return error(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {problem}")
+    headline, evidence = (said, "") if expected is None else describe(call.output, expected, said)
+    return error(Kind.MISMATCH, f"{label(call.spec)}: {headline}", detail=evidence)
+
+
+def _find_cause(
+    loaded: LoadedFile, call: Call, expected: Any, previous: Call | None, late: bool
+) -> tuple[Kind, str]:
     if expected is not None and previous and not type_problem(previous.output, expected):
-        if count_wrong(call.output, previous.output) == 0:
+        if same_tensors(call.output, previous.output):
             return (
                 Kind.SAVED_OUTPUT,
                 "It is a saved output, the previous call's, from a stale cache",
@@ -80,15 +90,21 @@ def _find_cause(loaded: LoadedFile, call: Call, previous: Call | None) -> tuple[
                 "It is the right output plus the previous one: an accumulator is not cleared"
             )
     if expected is not None and _explains(call, expected, _sum(expected, expected)):
+        if not call.searches:
+            return Kind.MISMATCH, "It is twice the right output"
         return Kind.UNINITIALISED_MEMORY, (
-            "It is twice the right output: an accumulator is not cleared between two launches, as "
-            "under `triton.autotune` without `reset_to_zero`"
+            "It is twice the right output. The autotuner launches a kernel several times, and "
+            "clears only the arguments in its `reset_to_zero`"
         )
     mistake = _known_mistake(loaded, call, expected, previous)
     if previous and _right_when_reloaded(loaded, call, call.values, POISON):
-        cause = (
-            "A stale cache: the same inputs give the right output when the file is loaded afresh"
-        )
+        shown = "the same inputs give the right output when the file is loaded afresh"
+        if late and not mistake:
+            return Kind.KEPT_STATE, (
+                f"State that the file keeps has run out: {shown}. The ranked phase makes this "
+                "many calls in one process"
+            )
+        cause = f"A stale cache, or other state from earlier calls: {shown}"
         return Kind.STALE_CACHE, ". ".join(filter(None, [cause, mistake, _CACHE_ADVICE]))
     if mistake:
         return Kind.MISMATCH, mistake
@@ -97,9 +113,14 @@ def _find_cause(loaded: LoadedFile, call: Call, previous: Call | None) -> tuple[
 
 def _other_cause(loaded: LoadedFile, call: Call, expected: Any) -> tuple[Kind, str]:
     poisoned = expected is not None and has_new_nan(call.output, expected)
-    clean = loaded.reference.generate(call.spec)
-    if _right_when_reloaded(loaded, call, clean, POISON):
-        return Kind.UNINITIALISED_MEMORY, "It depends on the inputs' padding, which is undefined"
+    with Operators(fill=0):
+        clean = loaded.reference.generate(call.spec)
+    undefined = not same_tensors(tensors_in(clean), tensors_in(call.values))
+    if undefined and _right_when_reloaded(loaded, call, clean, POISON):
+        return Kind.UNINITIALISED_MEMORY, (
+            "It depends on what the inputs leave undefined: their padding, or what an output "
+            "buffer held before"
+        )
     if _right_when_reloaded(loaded, call, clean, 0):
         return Kind.UNINITIALISED_MEMORY, (
             "It is right only if `torch.empty` gives zeros: a buffer or accumulator is not cleared"
@@ -110,11 +131,6 @@ def _other_cause(loaded: LoadedFile, call: Call, expected: Any) -> tuple[Kind, s
     if poisoned and not _nan_with_zeroed_memory(loaded, call):
         return Kind.UNINITIALISED_MEMORY, (
             "They hold what `torch.empty` gave: part of the output or a buffer is never written"
-        )
-    if expected is not None and is_rounding_noise(call.output, expected):
-        return Kind.MISMATCH, (
-            "The errors are tiny beside a typical value, as when partial sums are rounded to bf16: "
-            "keep them in float32"
         )
     return Kind.MISMATCH, ""
 

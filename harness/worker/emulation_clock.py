@@ -10,6 +10,9 @@ from harness.gfx950.machine import Machine
 from harness.worker.journal import Journal
 
 _REPORTS_PER_LIMIT = 20
+# Up to this many launches, a call that is still launching is no endless loop, and all of its time
+# is excused. Past it, the time between launches counts.
+MOST_EXCUSED_LAUNCHES = 100
 
 
 class EmulationClock:
@@ -45,19 +48,26 @@ class EmulationClock:
     @contextlib.contextmanager
     def reported(self, journal: Journal, limit_s: float) -> Iterator[None]:
         """Keep the harness told how much of the current stage has gone on emulating."""
-        if self._machine is None:
+        machine, over = self._machine, threading.Event()
+        if machine is None:
             yield
             return
-        over, started = threading.Event(), self.seconds
 
         def report() -> None:
-            while not over.wait(limit_s / _REPORTS_PER_LIMIT):
-                journal.excuse(self.seconds - started)
+            period_s, excused_s = limit_s / _REPORTS_PER_LIMIT, 0.0
+            seconds, launches = self.seconds, len(machine.launches)
+            while not over.wait(period_s):
+                emulated_s, seconds = self.seconds - seconds, self.seconds
+                if launches < len(machine.launches) <= MOST_EXCUSED_LAUNCHES:
+                    emulated_s = max(emulated_s, period_s)
+                launches = len(machine.launches)
+                excused_s += emulated_s
+                journal.excuse(excused_s)
 
         reporter = threading.Thread(target=report, name=__name__)
         reporter.start()
         try:
-            with mock.patch.object(self._machine, "launch", self.running()(self._machine.launch)):
+            with mock.patch.object(machine, "launch", self.running()(machine.launch)):
                 yield
         finally:
             over.set()

@@ -1,9 +1,10 @@
 """A variant loaded beside its problem, and one closely watched call of it."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,19 @@ import torch
 
 from harness.core.findings import Finding, Kind, Severity, error, warning
 from harness.core.jobs import Blame, Setup
-from harness.core.problem import SUBMISSION_FILE, Spec
+from harness.core.problem import SUBMISSION_FILE, Spec, label
 from harness.gfx950.launch import Hazard, Launch
 from harness.gfx950.machine import Machine
 from harness.worker import failures
+from harness.worker.autotuners import Autotuners, Search
 from harness.worker.devices import is_foreign
 from harness.worker.emulation_clock import EmulationClock
 from harness.worker.journal import Journal
+from harness.worker.kept_state import KeptState, kept_state
+from harness.worker.lazy import Returned
 from harness.worker.operators import POISON, Operators
 from harness.worker.queues import GpuWork, watch_gpu
+from harness.worker.ranked_loop import read_ranked_loop
 from harness.worker.recycling import Recycler
 from harness.worker.reference import Reference
 from harness.worker.submission import import_submission
@@ -39,8 +44,8 @@ _FAILING_HAZARDS = {Kind.OUT_OF_BOUNDS_WRITE, Kind.RACE, Kind.DEADLOCK}
 class Stop(Exception):
     """The variant cannot be run any further on this case."""
 
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
+    def __init__(self, finding: Finding, *others: Finding) -> None:
+        self.finding, self.others = finding, others
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Call:
     output_types: tuple[type, ...]
     launches: tuple[Launch, ...]
     gpu_work: GpuWork | None
+    # The autotuners' choices that it used.
+    searches: tuple[Search, ...]
     # For each of torch's operators that computes.
     operator_bytes: tuple[int, ...]
     # False if the output is known not to have been made by this call.
@@ -83,6 +90,10 @@ class LoadedFile:
     ) -> None:
         self.setup, self.journal, self.reference, self.machine = setup, journal, reference, machine
         self.inputs = Recycler()
+        self.autotuners = Autotuners()
+        self.ranked_loop = read_ranked_loop(setup.files)
+        # Positions among the input's tensors that have been shown to be there for writing.
+        self.writable_inputs: set[int] = set()
         self.blame = Blame.VARIANT
         self.clock = EmulationClock(machine)
         self._path = folder / SUBMISSION_FILE
@@ -99,11 +110,17 @@ class LoadedFile:
         started = self.clock.host_seconds()
         self.kernel = self.load()
         journal.report.cold_start_s += self.clock.host_seconds() - started
+        self.import_searches = tuple(self.autotuners.used.values())
+        self._namespace = vars(sys.modules["submission"])
+
+    def kept_state(self) -> KeptState:
+        return kept_state(self._namespace, self.setup.files[SUBMISSION_FILE])
 
     def load(self, fill: int = POISON) -> Callable[[Any], Any]:
         """Import the file afresh, with none of the state that earlier calls left in it."""
         with (
             self.guard("importing the file"),
+            self.autotuners.watching(),
             Operators(fill, clock=self.clock) if self._watchable else nullcontext(),
         ):
             return import_submission(self._path, self._on_caught).custom_kernel  # type: ignore[no-any-return]
@@ -121,10 +138,11 @@ class LoadedFile:
         operators = Operators(fill, self.machine.launches if self.machine else (), self.clock)
         watching = watch_gpu() if profile and not self.machine else nullcontext()
         torch.cuda.synchronize()
-        with self.guard(doing), watching as gpu_work:
+        with self.guard(doing), self.autotuners.watching(), watching as gpu_work:
             started = self.clock.host_seconds()
             with operators if self._watchable else nullcontext():
                 output = (kernel or self.kernel)(self.inputs.data)
+            returned = Returned(output)
             host_s = self.clock.host_seconds() - started
         launches = tuple(self.machine.launches) if self.machine else ()
         given = tensors_in(self.inputs.data)
@@ -133,15 +151,19 @@ class LoadedFile:
         only_torch = gpu_work and gpu_work.seen and not gpu_work.own_kernels
         traced = self._watchable and (self.machine or only_torch)
         pairs = zip(given, tensors_in(values), strict=True)
+        bare = [tensor for tensor in tensors_in(returned.bare) if type(tensor) is torch.Tensor]
+        computed = not traced or operators.computed(bare, {*map(address, given)})
+        settled = self._settled(spec, values, returned) if returned.may_be_lazy else output
         return Call(
             spec=spec,
             values=values,
-            output=clone(output),
-            output_types=tuple(map(type, tensors_in(output))),
+            output=clone(settled),
+            output_types=returned.tensor_types,
             launches=launches,
             gpu_work=gpu_work,
+            searches=tuple(self.autotuners.used.values()),
             operator_bytes=tuple(operators.moved_bytes),
-            computed=not traced or operators.computed(output, {*map(address, given)}),
+            computed=computed,
             changed_inputs=tuple(at for at, pair in enumerate(pairs) if not same_bits(*pair)),
             read_input_bytes=sum(tensor.nbytes for tensor in given if address(tensor) in read),
             host_s=host_s,
@@ -180,6 +202,13 @@ class LoadedFile:
         for finding in self._caught if self.blame is Blame.VARIANT else ():
             self.journal.add(finding)
         self.journal.stage(f"checking the result of {doing}")
+
+    def _settled(self, spec: Spec, values: Any, returned: Returned) -> Any:
+        with self.guard(f"checking what it returned on {label(spec)}"):
+            settled = returned.settle(self.reference, values, self.setup)
+        if isinstance(settled, Finding):
+            raise Stop(replace(settled, message=f"{label(spec)}: {settled.message}"))
+        return settled
 
     def _on_caught(self, exception: BaseException) -> None:
         # Only text is kept: the exception's frames would keep the inputs alive.

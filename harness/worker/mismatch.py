@@ -1,5 +1,6 @@
 """Describing how an output differs from the right one: how many values, which, and where."""
 
+import re
 from typing import Any
 
 import torch
@@ -9,8 +10,12 @@ from harness.worker.tensors import tensors_in
 SHOWN_VALUES = 3
 SHOWN_RANGES = 6
 COLUMN_TILE = 16
-# For describing only. The problem's own check decides what passes.
+# For finding causes and patterns only. The problem's own check decides what is wrong.
 TOLERANCE = 0.01
+# Tried in turn, as (relative, absolute), for one that finds as many wrong values as the check.
+_USUAL_TOLERANCES = ((1e-2, 1e-2), (2e-2, 2e-2), (1e-3, 1e-3), (1e-4, 1e-4), (1e-5, 1e-8), (0, 0))
+_COUNT = re.compile(r"mismatched elements: (\d+)|(\d+)(?: of \d+)? values are wrong")
+_QUOTED_CHARACTERS = 300
 
 
 def type_problem(output: Any, expected: Any) -> str | None:
@@ -42,44 +47,70 @@ def has_new_nan(output: Any, expected: Any) -> bool:
     return any(bool((got.isnan() & ~right.isnan()).any()) for got, right in pairs)
 
 
-def is_rounding_noise(output: Any, expected: Any) -> bool:
-    """Whether the errors are everywhere, and as small as a few roundings to bf16 make them."""
-    for got, right in zip(tensors_in(output), tensors_in(expected), strict=True):
-        errors, typical = (got.float() - right.float()).abs(), right.float().abs().mean()
-        small = errors.mean() < typical / 128 and errors.max() < typical / 8
-        if not (small and (errors > 0).float().mean() > 0.1):
-            return False
-    return True
-
-
-def describe(output: Any, expected: Any) -> tuple[str, str] | None:
-    """A headline and some lines of evidence for the first wrong tensor."""
+def describe(output: Any, expected: Any, said: str) -> tuple[str, str]:
+    """A headline and some lines of evidence. A count is given only if the check `said` one."""
     pairs = list(zip(tensors_in(output), tensors_in(expected), strict=True))
+    found = _COUNT.search(said)
+    if found is None or not pairs:
+        return said[:_QUOTED_CHARACTERS], _differences(pairs)
+    count = int(found[1] or found[2])
+    for tolerance in _USUAL_TOLERANCES:
+        for at, (got, right) in enumerate(pairs):
+            wrong = _wrong(got, right, *tolerance)
+            if count and int(wrong.sum()) == count:
+                which = f" of output {at}" if len(pairs) > 1 else ""
+                lines = _values_at(_largest(wrong.to(torch.uint8)), got, right)
+                return _share(count, wrong.numel(), which), "\n".join([*lines, *_pattern(wrong)])
+    if len(pairs) == 1 and 0 < count <= pairs[0][0].numel():
+        return _share(count, pairs[0][0].numel()), _differences(pairs)
+    return f"{count:,} values are wrong", _differences(pairs)
+
+
+def _share(count: int, total: int, which: str = "") -> str:
+    return f"{count:,} of {total:,} values{which} are wrong ({count / total:.1%})"
+
+
+def _differences(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> str:
+    """Evidence for when it is not known which values the check refuses."""
+    lines = []
     for at, (got, right) in enumerate(pairs):
-        wrong = _wrong(got, right)
-        if count := int(wrong.sum()):
-            which = f" of output {at}" if len(pairs) > 1 else ""
-            share = count / wrong.numel()
-            headline = f"{count:,} of {wrong.numel():,} values{which} are wrong ({share:.1%})"
-            lines = [
-                f"at {place}: got {got[place].item():g}, expected {right[place].item():g}"
-                for place in _first_places(wrong)
-            ]
-            return headline, "\n".join([*lines, *_pattern(wrong)])
-    return None
+        gaps = (_wide(got) - _wide(right)).abs().nan_to_num(nan=torch.inf)
+        gaps = gaps.masked_fill(~_wrong(got, right, 0, 0), 0)
+        if places := _largest(gaps):
+            which = f" in output {at}" if len(pairs) > 1 else ""
+            lines += [f"largest differences from the reference{which}:"]
+            lines += _values_at(places, got, right)
+        if (far := _wrong(got, right)).any():
+            lines += [f"differences over {TOLERANCE:.0%} are in {each}" for each in _pattern(far)]
+    return "\n".join(lines)
 
 
-def _wrong(got: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    return ~torch.isclose(got.float(), right.float(), TOLERANCE, TOLERANCE, equal_nan=True)
+def _wrong(
+    got: torch.Tensor, right: torch.Tensor, relative: float = TOLERANCE, absolute: float = TOLERANCE
+) -> torch.Tensor:
+    right = _wide(right)
+    return ~torch.isclose(got.to(right.dtype), right, relative, absolute, equal_nan=True)
 
 
-def _first_places(wrong: torch.Tensor) -> list[tuple[int, ...]]:
-    left = wrong.to(torch.uint8).flatten()
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return tensor
+    exact_in_float = tensor.element_size() < 4 or tensor.dtype is torch.float32
+    return tensor.float() if exact_in_float else tensor.double()
+
+
+def _values_at(places: list[tuple[int, ...]], got: torch.Tensor, right: torch.Tensor) -> list[str]:
+    return [f"at {at}: got {got[at].item():.8g}, expected {right[at].item():.8g}" for at in places]
+
+
+def _largest(sizes: torch.Tensor) -> list[tuple[int, ...]]:
+    """The places of the largest values above zero, the first of equals first. It clears them."""
+    left = sizes.flatten()
     places: list[tuple[int, ...]] = []
-    while len(places) < SHOWN_VALUES and left[first := int(left.argmax())]:
+    while len(places) < min(SHOWN_VALUES, len(left)) and left[first := int(left.argmax())]:
         left[first] = 0
         place: tuple[int, ...] = ()
-        for size in reversed(wrong.shape):
+        for size in reversed(sizes.shape):
             first, index = divmod(first, size)
             place = (index, *place)
         places.append(place)

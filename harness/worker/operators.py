@@ -83,9 +83,12 @@ class Operators(DispatchMode):
 
         If not, the output existed before the call, or comes from one tensor that did.
         """
-        self._follow_launches()
-        each = [self._roots_of({storage}) for storage in _addresses(output)]
+        each = [self.roots_of({storage}) for storage in _addresses(output)]
         return not each or any(len(roots) != 1 or not roots.isdisjoint(inputs) for roots in each)
+
+    def roots_of(self, storages: Collection[int]) -> set[int]:
+        self._follow_launches()
+        return self._roots_of(storages)
 
     def _follow_launches(self) -> None:
         for launch in self._launches[self._followed :]:

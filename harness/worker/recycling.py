@@ -2,7 +2,7 @@
 
 On the board an allocator does this by chance, and a cache keyed on `id()` or `data_ptr()` then
 answers with an earlier call's data. An object or a storage that the variant still holds is never
-reused, because no allocator could reuse it.
+reused, because no allocator could reuse it. Nor is an address reused where that would take luck.
 """
 
 import gc
@@ -18,6 +18,9 @@ import torch
 from harness.worker.tensors import map_tensors, tensors_in
 
 GENERATIONS = 2
+# Torch's allocator keeps tensors up to this size in a pool of their own, in whole blocks.
+SMALL_POOL_BYTES = 1 << 20
+_BLOCK_BYTES = 512
 _TUPLE_TRIES = 2_500  # more than CPython's list of free tuples holds
 
 
@@ -39,7 +42,11 @@ class Recycler:
         """Make `data` a copy of `values`, in the place of released inputs where there are any."""
         self._release()
         donors = list(self._generations)[reuse.value :]
-        slots = [_Slot(_refill(at, tensor, donors)) for at, tensor in enumerate(tensors_in(values))]
+        sizes = [tensor.nbytes for tensor in tensors_in(values)]
+        slots = [
+            _Slot(_refill(at, tensor, sizes, donors))
+            for at, tensor in enumerate(tensors_in(values))
+        ]
         for slot in slots:
             slot.take_baseline()
         tensors: Iterator[torch.Tensor] = (slot.tensor for slot in slots)
@@ -49,7 +56,7 @@ class Recycler:
             parts, donors[0].shell = list(data), ()
             data = _tuple_at(wanted, parts) or data
         self.data = data
-        self._generations.appendleft(_Generation(slots))
+        self._generations.appendleft(_Generation(slots, sizes))
 
     def kept_alive(self) -> list[int]:
         """Release the current inputs, and say which of their tensors the variant still holds."""
@@ -98,12 +105,15 @@ class _Slot:
 
 
 class _Generation:
-    def __init__(self, slots: list[_Slot]) -> None:
+    def __init__(self, slots: list[_Slot], sizes: list[int]) -> None:
         self.slots = dict(enumerate(slots))
+        self.sizes = sizes
         self.shell: tuple[Any, ...] = ()
 
 
-def _refill(at: int, values: torch.Tensor, donors: list[_Generation]) -> torch.Tensor:
+def _refill(
+    at: int, values: torch.Tensor, sizes: list[int], donors: list[_Generation]
+) -> torch.Tensor:
     """A tensor equal to `values`, with the id and address of a released one if possible."""
     donor = next((d for d in donors if at in d.slots and not d.slots[at].object_held), None)
     if donor is None:
@@ -113,7 +123,9 @@ def _refill(at: int, values: torch.Tensor, donors: list[_Generation]) -> torch.T
     # A weak reference would have died with its object, so that object has to go for real.
     storage_free = not (slot.storage_held or slot.storage_watched)
     old = slot.tensor
-    if same_kind and storage_free and old.shape == values.shape:
+    # A tensor is sure to land where the last one was only if all of its pool is laid out the same.
+    same_pool = _pool(sizes, values.nbytes) == _pool(donor.sizes, values.nbytes)
+    if same_kind and storage_free and same_pool and old.shape == values.shape:
         # Through `data`, so that the version counter stays at a new tensor's zero.
         old.data.copy_(values)
         new = old.data
@@ -124,6 +136,12 @@ def _refill(at: int, values: torch.Tensor, donors: list[_Generation]) -> torch.T
     vars(old).clear()
     old.data = new
     return old
+
+
+def _pool(sizes: list[int], member: int) -> list[int]:
+    """The blocks of each tensor that shares a pool with one of `member` bytes."""
+    small = member <= SMALL_POOL_BYTES
+    return [-(-size // _BLOCK_BYTES) for size in sizes if (size <= SMALL_POOL_BYTES) == small]
 
 
 def _tuple_at(wanted: int, parts: list[Any]) -> tuple[Any, ...]:

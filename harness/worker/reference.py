@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.errors import Unsupported
 from harness.core.problem import Spec, label
-from harness.worker.operators import DispatchMode
+from harness.worker.operators import DispatchMode, Operators
 from harness.worker.tensors import clone
 
 # In any one tensor of a case.
@@ -36,19 +36,22 @@ class Reference:
         self._within_limit.add(label(spec))
         return values
 
-    def check(self, values: Any, output: Any) -> tuple[bool, str]:
-        """The board's own test. Older problems return only a message, empty when all is well."""
+    def generate_poisoned(self, spec: Spec) -> Any:
+        """Inputs with the worst values wherever the task leaves them undefined."""
+        with Operators():
+            values = self.generate(spec)
+        return self._hook("poison_padding", values, default=values)
+
+    def complaint(self, values: Any, output: Any) -> str | None:
+        """What the board's own test says against an output; None if it passes."""
         answer = self._check(clone(values), output)  # it may write an output buffer among them
+        # Older problems return only a message, empty when all is well.
         passed, message = answer if isinstance(answer, tuple) else (not answer, answer)
-        return bool(passed), str(message)
+        return None if passed else str(message) or "the check failed"
 
     def solve(self, values: Any) -> Any:
         """The right output, or None if the reference does not offer one. It may write `values`."""
         return self._solve(values) if self._solve else None
-
-    def poison_padding(self, values: Any) -> Any:
-        """The same inputs, with the worst values wherever the task leaves them undefined."""
-        return self._hook("poison_padding", values, default=values)
 
     def edge_inputs(self, spec: Spec) -> Iterable[tuple[str, Any]]:
         return self._hook("edge_inputs", spec, default=())  # type: ignore[no-any-return]

@@ -1,29 +1,45 @@
 """Findings about a call whose output was right: the board's rules, and what it forgives."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 
 from harness.core.findings import Finding, Kind, error, warning
 from harness.core.problem import label
+from harness.worker.buffers import may_write
 from harness.worker.loaded_file import Call, LoadedFile
 from harness.worker.mismatch import type_problem
-from harness.worker.operators import POISON
-from harness.worker.tensors import clone, fill_bytes, same_bits, tensors_in
+from harness.worker.ranked_loop import Inputs
+from harness.worker.tensors import clone, tensors_in
 
 
 def input_findings(loaded: LoadedFile, call: Call) -> Iterator[Finding]:
     for at in call.changed_inputs:
-        if not _is_output_buffer(loaded, call, at):
+        if at in loaded.writable_inputs or may_write(loaded, call, at):
+            loaded.writable_inputs.add(at)
+        else:
             yield error(Kind.INPUT_CHANGED, f"{label(call.spec)}: input tensor {at} was changed")
 
 
-def type_findings(loaded: LoadedFile, call: Call) -> Iterator[Finding]:
+def types_of(call: Call) -> Hashable:
+    """All that `type_findings` goes by."""
+    tensors = tensors_in((call.values, call.output))
+    return call.output_types, tuple((tensor.dtype, tensor.device) for tensor in tensors)
+
+
+def type_findings(loaded: LoadedFile, call: Call, thorough: bool) -> Iterator[Finding]:
+    """Unless `thorough`, an output that resembles an input is spared a run of the reference."""
     for kind in set(call.output_types) - {torch.Tensor}:
-        message = f"returns a {kind.__name__}; work that a subclass puts off is against the rules"
+        message = f"returns a {kind.__name__}, not a plain tensor. Its values were there on return"
         yield warning(Kind.OUTPUT_TYPE, message)
+    given, returned = tensors_in(call.values), tensors_in(call.output)
+    # The task itself chose the type of an output buffer.
+    usual = [given[at] for at in call.changed_inputs] if thorough else given
+    usual_types = {(tensor.dtype, tensor.device) for tensor in usual}
+    if all((tensor.dtype, tensor.device) in usual_types for tensor in returned):
+        return
     expected = tensors_in(loaded.reference.solve(clone(call.values)))
-    for got, right in zip(tensors_in(call.output), expected, strict=False):
+    for got, right in zip(returned, expected, strict=False):
         # On a GPU the check itself raises for this. The emulator lets the two be compared.
         if got.device.type != right.device.type:
             yield error(Kind.OUTPUT_TYPE, f"{label(call.spec)}: {type_problem(got, right)}")
@@ -53,28 +69,10 @@ def queue_findings(call: Call) -> Iterator[Finding]:
         yield error(Kind.SIDE_QUEUE, f"{label(call.spec)}: {message}")
 
 
-def identity_cache(call: Call, what: str) -> Finding:
-    return warning(
-        Kind.IDENTITY_CACHE,
-        f"{label(call.spec)}: {what}. Ranked runs use new inputs for every sample, so a cache of "
-        "them misses every time; the harness times it that way",
-    )
-
-
-def _is_output_buffer(loaded: LoadedFile, call: Call, at: int) -> bool:
-    """Whether input `at` is there to be written, as some problems arrange.
-
-    It is if the reference writes it too, or if it looks like the output and the reference's answer
-    does not depend on it.
-    """
-    given = clone(call.values)
-    buffer = tensors_in(given)[at]
-    fill_bytes(buffer, POISON)
-    poisoned = buffer.clone()
-    answer = loaded.reference.solve(given)
-    if answer is None or not same_bits(buffer, poisoned):
-        return True
-    like_output = any(
-        (t.shape, t.dtype) == (buffer.shape, buffer.dtype) for t in tensors_in(answer)
-    )
-    return like_output and loaded.reference.check(clone(call.values), answer)[0]
+def identity_cache(loaded: LoadedFile, call: Call, what: str) -> Finding:
+    inputs = loaded.ranked_loop.inputs
+    effect = "misses every time; the harness times it that way"
+    if inputs is Inputs.SAME_TENSORS:
+        effect = "would keep work out of the time, which is against the rules"
+    message = f"{what}. Ranked runs use {inputs.value}, so a cache of them {effect}"
+    return warning(Kind.IDENTITY_CACHE, f"{label(call.spec)}: {message}")

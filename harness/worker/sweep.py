@@ -65,7 +65,7 @@ def _load(loaded: LoadedFile, source: str) -> Callable[[Any], Any]:
 
 def _check(loaded: LoadedFile, spec: Spec) -> TileResult:
     loaded.journal.stage(f"making inputs for {label(spec)}")
-    values = loaded.reference.poison_padding(loaded.reference.generate(spec))
+    values = loaded.reference.generate_poisoned(spec)
     loaded.inputs.issue(values, Reuse.NEVER)
     with _triton_spills() as spills:
         call = loaded.call(spec, values, f"calling it on {label(spec)}")

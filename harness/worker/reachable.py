@@ -1,0 +1,56 @@
+"""The objects that a file's own objects lead to, found without running any of its code."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+MOST_OBJECTS = 200_000
+SCALARS = (bool, int, float, str, bytes, type(None))
+
+# The instances of other modules, such as Triton's kernels, hold only that library's affairs.
+_OPEN_MODULES = {
+    "submission",
+    "builtins",
+    "collections",
+    "functools",
+    "itertools",
+    "queue",
+    "types",
+}
+
+
+def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+    """Each object once, except for scalars, which come as often as they are referred to."""
+    waiting = list(roots)
+    seen: dict[int, Any] = {}  # the values keep their ids from being reused
+    while waiting and len(seen) < MOST_OBJECTS:
+        each = waiting.pop()
+        if type(each) in SCALARS:
+            yield each
+        elif id(each) not in seen:
+            seen[id(each)] = each
+            yield each
+            waiting += _parts(each)
+
+
+def is_open(each: Any) -> bool:
+    kind = type(each)
+    return kind.__module__ in _OPEN_MODULES or issubclass(kind, torch.nn.Module | tuple)
+
+
+def _parts(each: Any) -> list[Any]:
+    kind = type(each)
+    if issubclass(kind, ModuleType | FrameType | CodeType):
+        return []
+    if issubclass(kind, torch.Tensor):
+        return [object.__getattribute__(each, "__dict__")]
+    if issubclass(kind, type):
+        return list(vars(each).values()) if each.__module__ == "submission" else []
+    if kind is FunctionType:
+        if each.__globals__.get("__name__") != "submission":
+            return [vars(each)]  # a decorator's wrapper names what it wraps
+        return [vars(each), each.__closure__, each.__defaults__, each.__kwdefaults__]
+    return gc.get_referents(each) if is_open(each) else []
