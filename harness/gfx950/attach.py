@@ -5,7 +5,14 @@ from contextlib import contextmanager
 
 from harness.core.chips import MI355X, Chip
 from harness.gfx950 import triton_driver
-from harness.gfx950.facade import graphs, placement, runtime
+from harness.gfx950.facade import (
+    compiling,
+    function_mode,
+    graphs,
+    matrix_products,
+    runtime,
+    transfers,
+)
 from harness.gfx950.facade.patches import Patches
 from harness.gfx950.machine import Machine
 
@@ -21,7 +28,10 @@ def attach(chip: Chip = MI355X) -> Machine:
         raise ValueError(f"cannot show the {chip.name}: another GPU is attached")
     patches = _installed[chip] = Patches()
     runtime.install(patches, chip)
-    placement.install(patches)
+    function_mode.install(patches)
+    transfers.install(patches)
+    matrix_products.install(patches)
+    compiling.install(patches)
     graphs.install(patches, _machine)
     triton_driver.install(patches, _machine)
     return _machine

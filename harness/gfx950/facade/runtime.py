@@ -88,7 +88,12 @@ def install(patches: Patches, chip: Chip) -> None:
     else:
         patches.replace(torch.version, hip=None, cuda="13.0")
     patches.replace(
-        torch, compile=_lacking("torch.compile"), _scaled_mm=_lacking("torch._scaled_mm")
+        torch,
+        _scaled_mm=_lacking("torch._scaled_mm"),
+        # torch's own tells the compiler too, which takes seconds to import.
+        use_deterministic_algorithms=lambda mode, **options: torch._C._set_deterministic_algorithms(
+            mode, **options
+        ),
     )
 
 
