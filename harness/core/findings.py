@@ -45,6 +45,8 @@ class Kind(StrEnum):
     MISSING_WAIT = "missing-wait"
     UNINITIALISED_LDS = "uninitialised-lds"
     RACE = "race"
+    POSSIBLE_RACE = "possible-race"
+    MISSING_FENCE = "missing-fence"
     DEADLOCK = "deadlock"
     BUFFER_RANGE = "buffer-range"
     # Against the board's rules.

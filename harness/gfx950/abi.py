@@ -10,6 +10,7 @@ from harness.core.errors import Unsupported
 from harness.gfx950.arrays import U8, U32, WAVE_SIZE, Array, uniform
 from harness.gfx950.kernel import Kernel
 from harness.gfx950.memory import RUNTIME_SERVICES, Region
+from harness.gfx950.printing import HOSTCALL_BUFFER
 from harness.gfx950.syntax import EXEC, PRIVATE_APERTURE, SHARED_APERTURE, VGPR
 from harness.gfx950.waves import KEEP_OTHER_DENORMALS, ROUNDING, Waves
 
@@ -18,8 +19,7 @@ Extent = tuple[int, int, int]
 _SLACK = 256  # Compilers widen scalar loads past the last argument.
 _DYNAMIC_STACK = 1024  # HIP's default, in bytes for each lane.
 _SERVICES = [
-    f"hidden_{name}"
-    for name in ("hostcall_buffer", "printf_buffer", "heap_v1", "multigrid_sync_arg", "queue_ptr")
+    f"hidden_{name}" for name in ("printf_buffer", "heap_v1", "multigrid_sync_arg", "queue_ptr")
 ]
 _PACKET = struct.Struct("<HH3H2x3III8xQ16x")  # hsa_kernel_dispatch_packet_t
 
@@ -58,6 +58,7 @@ def argument_segment(dispatch: Dispatch, arguments: bytes) -> Region:
         "hidden_dynamic_lds_size": dispatch.dynamic_lds,
         "hidden_shared_base": SHARED_APERTURE >> 32,
         "hidden_private_base": PRIVATE_APERTURE >> 32,
+        "hidden_hostcall_buffer": HOSTCALL_BUFFER,
         **dict.fromkeys(_SERVICES, RUNTIME_SERVICES),
     }
     for axis, groups, threads in zip("xyz", grid, block, strict=True):

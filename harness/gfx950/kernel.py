@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from harness.core.errors import Unsupported
+from harness.gfx950.arrays import WAVE_SIZE
 from harness.gfx950.memory import Region
 
 # Assembly text has no addresses. Calls and long branches need some, so we number its lines.
@@ -39,6 +40,7 @@ class Kernel:
     metadata: Mapping[str, Any] = field(default_factory=dict)  # Its entry in amdhsa.kernels.
     code_bytes: int = 0
     image: Region | None = None  # Constant data and device variables.
+    warp_size: int = WAVE_SIZE  # The threads that its source may take to run in step.
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
@@ -60,6 +62,10 @@ class Kernel:
     def line_at(self, address: int) -> int | None:
         index = bisect_left(self.lines, address, key=lambda line: line.address)
         return index if index < len(self.lines) and self.lines[index].address == address else None
+
+    @property
+    def calls_the_host(self) -> bool:
+        return any(argument.kind == "hidden_hostcall_buffer" for argument in self.arguments)
 
     @property
     def spills(self) -> int:

@@ -1,7 +1,10 @@
 """What one kernel launch did, as plain values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+
+from harness.core.errors import Unsupported
+from harness.gfx950.estimate.recording import Recording
 
 
 class HazardKind(StrEnum):
@@ -10,6 +13,8 @@ class HazardKind(StrEnum):
     MISSING_WAIT = "missing-wait"
     UNINITIALISED_LDS = "uninitialised-lds"
     RACE = "race"
+    POSSIBLE_RACE = "possible-race"
+    MISSING_FENCE = "missing-fence"
     DEADLOCK = "deadlock"
     BUFFER_RANGE = "buffer-range"
 
@@ -46,6 +51,7 @@ class Launch:
     hazards: tuple[Hazard, ...]
     assembly: str
     executed: tuple[tuple[str, int], ...]  # (instruction, waves that ran it), in program order.
+    recording: Recording = field(compare=False, repr=False)  # For estimates of its time.
 
 
 class KernelFault(RuntimeError):
@@ -54,3 +60,11 @@ class KernelFault(RuntimeError):
 
 class MemoryFault(KernelFault):
     """The kernel wrote outside every allocation."""
+
+
+class Deadlock(KernelFault):
+    """The kernel would never end on the hardware."""
+
+
+class OverBudget(Unsupported):
+    """The launch needs more wave instructions than `Machine.budget` has left."""

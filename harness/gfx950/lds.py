@@ -32,22 +32,22 @@ class Lds:
         self._size = -(-size // GRANULE) * GRANULE
         # Each group's bytes are followed by a slot of zeros to read and a slot to dump writes in.
         self._zeros, self._dump = self._size, self._size + _SLOT
-        self._data = np.full((groups, self._size + 2 * _SLOT), POISON, U8)
-        self._data[:, self._zeros : self._dump] = 0
-        self._base = np.arange(groups).reshape(-1, 1, 1) * self._data.shape[1]
+        self.data = np.full((groups, self._size + 2 * _SLOT), POISON, U8)
+        self.data[:, self._zeros : self._dump] = 0
+        self._base = np.arange(groups).reshape(-1, 1, 1) * self.data.shape[1]
         # One row serves all groups for as long as they write to the same addresses.
-        self._unwritten = np.zeros((1, self._data.shape[1]), U8)
+        self._unwritten = np.zeros((1, self.data.shape[1]), U8)
         self._unwritten[:, : self._size] = 1
         self._report = report
 
     def load(self, address: Array, size: int, lanes: Array | None) -> Array:
         offset = self._confine(address, size, lanes, self._zeros)
         self._check_written(offset, size)
-        return collapse(self._gather(self._data, offset, size))
+        return collapse(self._gather(self.data, offset, size))
 
     def store(self, address: Array, items: Array, lanes: Array | None) -> None:
         offset = self._confine(address, items.itemsize, lanes, self._dump)
-        self._scatter(self._data, offset, items)
+        self._scatter(self.data, offset, items)
         if len(offset) > len(self._unwritten):
             self._unwritten = np.repeat(self._unwritten, len(offset), axis=0)
         self._scatter(self._unwritten, offset, np.zeros((1, 1, 1), items.dtype))
@@ -60,7 +60,7 @@ class Lds:
         offset = self._confine(address, size, lanes, self._dump)
         self._check_written(offset, size)
         flat = np.broadcast_to(offset + self._base, lanes.shape)[lanes]
-        return update_in_turn(self._data.reshape(-1), flat, update, operands)
+        return update_in_turn(self.data.reshape(-1), flat, update, operands)
 
     def _confine(self, address: Array, size: int, lanes: Array | None, elsewhere: int) -> Array:
         offset = address.astype(I64)

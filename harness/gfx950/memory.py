@@ -4,12 +4,16 @@ import ctypes
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from harness.core.errors import Unsupported
 from harness.gfx950.arrays import POISON, U8, Array, Update, gather, scatter, update_in_turn
 from harness.gfx950.launch import HazardKind, MemoryFault
+
+if TYPE_CHECKING:
+    from harness.gfx950.races.watch import Watch
 
 Anchor = Array | None
 Report = Callable[[HazardKind, str], None]
@@ -55,7 +59,7 @@ class Memory:
     them: an overrun is then found even if it lands in another region.
     """
 
-    def __init__(self, regions: Iterable[Region], report: Report) -> None:
+    def __init__(self, regions: Iterable[Region], report: Report, watch: "Watch | None") -> None:
         widest: dict[int, Region] = {}
         for region in sorted(regions, key=lambda region: (region.address, -region.size)):
             last = next(reversed(widest.values()), None)
@@ -67,6 +71,10 @@ class Memory:
         self._report = report
         self.read: set[int] = set()
         self.written: set[int] = set()
+        self.watch = watch
+        # Instructions that have changed memory. Until `compares_stores`, any store counts.
+        self.changes = 0
+        self.compares_stores = False
 
     def load(self, address: Array, size: int, lanes: Array | None, anchor: Anchor = None) -> Array:
         """Items of `size` bytes. Those of lanes that take no part are arbitrary."""
@@ -75,7 +83,10 @@ class Memory:
         address = filled
         if (slot := self._sole_region(address, size)) is not None:
             self.read.add(self._starts[slot])
-            return gather(self._views[slot], address - self._starts[slot], size)
+            offset = address - self._starts[slot]
+            if self.watch:
+                self.watch.load(self._regions[slot], offset, size, lanes)
+            return gather(self._views[slot], offset, size)
         items = np.full((*address.shape, size), POISON, U8).view(f"V{size}")[..., 0]
         stray = np.ones(address.shape, bool)
         for slot, inside in self._by_region(address, size, anchor):
@@ -83,6 +94,9 @@ class Memory:
             stray &= ~inside
             if inside.any():
                 self.read.add(self._starts[slot])
+                if self.watch:
+                    mask = inside if lanes is None else lanes & inside
+                    self.watch.load(self._regions[slot], address - self._starts[slot], size, mask)
             # An item that hangs over the end still gets the bytes that exist.
             left = self._regions[slot].end - address
             for count in np.unique(left[(left > 0) & (left < size)]).tolist():
@@ -101,20 +115,49 @@ class Memory:
             return
         for slot, inside in self._writable(filled, items.itemsize, anchor):
             mask = inside if lanes is None else lanes if inside is None else lanes & inside
-            scatter(self._views[slot], filled - self._starts[slot], items, mask)
+            view, offset = self._views[slot], filled - self._starts[slot]
+            if self.watch:
+                self.watch.store(self._regions[slot], offset, items, mask)
+            if not self.compares_stores or inside is not None:
+                self.changes += 1
+            else:
+                differs = gather(view, offset, items.itemsize) != items
+                self.changes += bool(np.any(differs if mask is None else differs & mask))
+            scatter(view, offset, items, mask)
 
     def update(
-        self, address: Array, update: Update, operands: Sequence[Array], anchor: Anchor = None
+        self,
+        address: Array,
+        rows: Array,
+        update: Update,
+        operands: Sequence[Array],
+        anchor: Anchor = None,
     ) -> Array:
-        """An atomic operation. All arrays are 1-D, with one entry for each lane that takes part."""
+        """An atomic operation. All arrays are 1-D, with one entry for each lane that takes part.
+
+        `rows` has each lane's workgroup, counted from the first of the batch.
+        """
         old = np.empty_like(operands[0])
-        for slot, inside in self._writable(address, old.itemsize, anchor):
+        size, bits = old.itemsize, f"u{old.itemsize}"
+        for slot, inside in self._writable(address, size, anchor):
             some = slice(None) if inside is None else inside
-            offset = address[some] - self._starts[slot]
-            old[some] = update_in_turn(
-                self._views[slot], offset, update, [operand[some] for operand in operands]
-            )
+            offset, values = address[some] - self._starts[slot], [o[some] for o in operands]
+            if self.watch:
+                access = self.watch.before_update(self._regions[slot], offset, size, rows[some])
+            old[some] = update_in_turn(self._views[slot], offset, update, values)
+            new = update(old[some], *values).astype(old.dtype)
+            changed = new.view(bits) != old[some].view(bits)
+            self.changes += bool(changed.any())
+            if self.watch:
+                self.watch.after_update(access, changed)
         return old
+
+    def holds(self, address: Array, size: int, anchor: Anchor) -> Array:
+        """Which of the accesses are in bounds."""
+        held = np.zeros(address.shape, bool)
+        for _, inside in self._by_region(address, size, anchor):
+            held |= inside
+        return held
 
     def _sole_region(self, address: Array, size: int) -> int | None:
         slot = bisect_right(self._starts, int(address.min())) - 1
@@ -154,7 +197,7 @@ class Memory:
             return not region.holds(anchor), gap
 
         if address >> 32 == RUNTIME_SERVICES >> 32:
-            raise Unsupported("the emulator lacks printf, assert, malloc and grid sync in kernels")
+            raise Unsupported("the emulator lacks malloc and grid sync in kernels")
         nearest = min(self._regions, key=distance)
         offset = address - nearest.address
         if abs(offset) >= nearest.size + 2**32:

@@ -13,11 +13,14 @@ from harness.gfx950.isa.decode import decode
 from harness.gfx950.isa.indexing import run_indexed
 from harness.gfx950.isa.table import Flow, Step
 from harness.gfx950.launch import HazardKind, KernelFault
+from harness.gfx950.races.watch import Held
 from harness.gfx950.waits import Pending
 from harness.gfx950.waves import Waves, both
 
 # A cohort that loops this often while others wait may be spinning on them, so it gives way.
 _PATIENCE = 64
+# A batch gives way to the others after this many polls, or this many jumps back.
+_MOST_POLLS, _MOST_LOOPS = 8, 1024
 
 
 @dataclass(eq=False)
@@ -36,16 +39,38 @@ class Scheduler:
     def __init__(self, waves: Waves) -> None:
         self._trace = waves.trace
         self._races = waves.races
-        self._kernel = waves.trace.kernel
-        self._ready = [Cohort(waves, self._kernel.entry)]
+        self.kernel, self.groups = waves.trace.kernel, waves.groups
+        self.last_poll: int | None = None  # The line, if there was one in the latest `run`.
+        self._ready = [Cohort(waves, self.kernel.entry)]
         self._at_barrier: list[Cohort] = []
         self._spinning: list[Cohort] = []
-        self._polls = 0
+        self._held: list[Cohort] = []
+        self._polls = self._loops = 0
+
+    @property
+    def waiting(self) -> list[Cohort]:
+        """All waves that have not ended, apart from those that are running."""
+        return self._ready + self._at_barrier + self._held + self._spinning
+
+    @property
+    def live_groups(self) -> int:
+        live = np.broadcast_to(_groups_of(self.waiting), (len(self.groups), 1, 1))
+        return int(np.count_nonzero(live))
+
+    @property
+    def holds(self) -> bool:
+        return bool(self._held)
+
+    def release(self) -> "Scheduler":
+        self._ready += self._held
+        self._held = []
+        return self
 
     def run(self) -> bool:
         """True when all waves have ended. False to let other batches run; then call it again."""
-        self._polls = 0
-        while self._ready or self._wake():
+        self._polls = self._loops = 0
+        self.last_poll = None
+        while self._ready or (not self._is_tired() and self._wake()):
             cohort = min(self._ready, key=lambda other: other.index)
             self._ready.remove(cohort)
             for other in [
@@ -55,17 +80,27 @@ class Scheduler:
                 assert cohort.mask is not None and other.mask is not None
                 mask = cohort.mask | other.mask
                 cohort.mask = None if mask.all() else mask
-            self._advance(cohort)
-            if self._polls > _PATIENCE:
-                cohort.waves.operand_cache.clear()
-                return False
-        return True
+            try:
+                self._advance(cohort)
+            except Held as held:
+                self._hold_back(cohort, held.groups)
+        for cohort in self.waiting:
+            cohort.waves.operand_cache.clear()
+        return not self.waiting
+
+    def _is_tired(self) -> bool:
+        return self._polls > _MOST_POLLS or self._loops > _MOST_LOOPS
+
+    def _hold_back(self, cohort: Cohort, groups: tuple[int, ...]) -> None:
+        # A replay keeps no hazards, so nothing is lost with the loads that were pending.
+        here = Cohort(cohort.waves, self._trace.index, cohort.mask)
+        chosen = np.isin(self.groups, groups).reshape(-1, 1, 1)
+        self._held += _where(here, chosen)
+        self._ready += _where(here, ~chosen)
 
     def _wake(self) -> bool:
         """Open the barrier of every group whose waves are all there, and resume the spinners."""
-        held = ~TRUE
-        for cohort in self._spinning:
-            held = held | cohort.groups
+        held = _groups_of(self._spinning + self._held)
         waiting, self._at_barrier = self._at_barrier, []
         if self._races and not held.flat[0]:
             self._races.barrier()
@@ -78,15 +113,17 @@ class Scheduler:
 
     def _advance(self, cohort: Cohort) -> None:
         """Run until the cohort ends, splits, has to wait, or catches up with another."""
-        waves, trace, lines = cohort.waves, self._trace, self._kernel.lines
-        others = self._ready + self._at_barrier + self._spinning
+        waves, trace, lines = cohort.waves, self._trace, self.kernel.lines
+        others = self.waiting
         shared = any(other.waves is waves for other in others)
         waves.activate(cohort.mask, shared)
         size = waves.count(cohort.mask) // waves.shape[2]
         meeting = min((o.index for o in self._ready if o.waves is waves), default=len(lines))
         executed, index, pending, loops = trace.executed, cohort.index, cohort.pending, 0
+        path = trace.recorder.resume(waves.groups, waves.ids, cohort.mask)
         while index < meeting:
             trace.index = index
+            path.append(index)
             step = decode(lines[index].text)
             executed[index] += size
             index += 1
@@ -104,7 +141,8 @@ class Scheduler:
                 filled = step.run(waves)
                 if step.queue:
                     pending = pending.issue(step.queue, step.loads | (filled or 0))
-                    self._polls += step.polls
+                    if step.polls:
+                        self._polls, self.last_poll = self._polls + 1, trace.index
             elif step.flow is Flow.WAIT:
                 pending = pending.wait(*step.counts)
             elif step.flow is Flow.END:
@@ -121,10 +159,11 @@ class Scheduler:
                 if len(paths) > 1:
                     self._ready += paths
                     return
-                loops += paths[0].index < index
-                if loops and (self._polls > _PATIENCE or (others and loops > _PATIENCE)):
-                    self._spinning += paths
-                    return
+                if paths[0].index < index:
+                    loops, self._loops = loops + 1, self._loops + 1
+                    if self._is_tired() or (others and loops > _PATIENCE):
+                        self._spinning += paths
+                        return
                 index = paths[0].index
         if index >= len(lines):
             raise KernelFault("ran past its last instruction")
@@ -135,7 +174,7 @@ class Scheduler:
         if step.flow is Flow.JUMP:
             address = step.run(cohort.waves)
             paths = [
-                (self._kernel.line_at(target), path)
+                (self.kernel.line_at(target), path)
                 for target in np.unique(address).tolist()
                 for path in _where(cohort, address == target)
             ]
@@ -143,7 +182,7 @@ class Scheduler:
                 raise KernelFault("jumped to an address that holds no instruction")
             return [replace(path, index=index) for index, path in paths if index is not None]
         taken = step.run(cohort.waves)
-        target = replace(cohort, index=self._kernel.labels[step.label])
+        target = replace(cohort, index=self.kernel.labels[step.label])
         by_role = taken.shape[0] == 1 and taken.any() and not taken.all()
         if by_role and may_part and cohort.mask is None and step.flow is Flow.BRANCH:
             # Waves with roles of their own, as in hand-written GEMMs, seldom meet again. Apart,
@@ -153,6 +192,13 @@ class Scheduler:
                 replace(cohort, waves=cohort.waves.subset(~taken.ravel())),
             ]
         return _where(target, taken) + _where(cohort, ~taken)
+
+
+def _groups_of(cohorts: list[Cohort]) -> Array:
+    groups = ~TRUE
+    for cohort in cohorts:
+        groups = groups | cohort.groups
+    return groups
 
 
 def _where(cohort: Cohort, condition: Array) -> list[Cohort]:

@@ -1,94 +1,77 @@
-"""Pairs of instructions that must stand some wait states apart.
+"""Find instructions that stand too few wait states after one that they depend on.
 
-For these the hardware has no interlock: the second instruction simply gets a stale value. A
-compiler pads its own code with s_nop, but it cannot see into inline assembly. The rules are the
-commonest of those in sections 4.5 and 7.6 of the CDNA4 ISA guide.
+The hardware has no interlock for these: the second instruction simply gets a stale value. A
+compiler pads its own code with s_nop, but it cannot see into inline assembly.
 """
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from harness.gfx950.syntax import VGPR, Instruction, register_set
-
-# (trait of the writer, trait of the user): wait states
-_RULES = {
-    ("alu", "matrix"): 2,
-    ("alu", "cross-lane"): 2,
-    ("alu", "read-lane"): 1,
-    ("partial", "alu"): 1,
-    ("transcendental", "plain"): 1,
-    ("to-scalar", "memory"): 5,
-    ("alu", "small matrix"): 2,
-    **{("small matrix", user): 4 for user in ("alu", "memory", "lds")},
-    # The least that the larger ones need; the longest need 20.
-    **{("matrix", user): 7 for user in ("alu", "memory", "lds")},
-}
-_REACH = max(_RULES.values())
-_MATRIX_STATES = 4  # The least time for which a larger one occupies the matrix unit.
+from harness.gfx950.control_flow import successors
+from harness.gfx950.kernel import Kernel
+from harness.gfx950.launch import HazardKind
+from harness.gfx950.trace import Trace
+from harness.gfx950.wait_states import Roles, longest_wait, roles_of, states_needed
 
 
-@dataclass(frozen=True, slots=True)
-class Timing:
-    traits: frozenset[str] = frozenset()
-    writes: int = 0  # Sets of registers, as bit masks.
-    reads: int = 0
-    states: int = 1
+class TooClose(NamedTuple):
+    first: int  # Positions among the kernel's lines.
+    second: int
+    states: int
+    needed: int
 
 
-def timing_of(parsed: Instruction) -> Timing:
-    opcode, operands = parsed.opcode, parsed.operands
-    if opcode == "s_nop":
-        return Timing(states=1 + int(operands[0].constant or 0) % 16)
-    if opcode.startswith(("s_branch", "s_setpc", "s_swappc", "s_endpgm")):
-        return Timing(states=_REACH)  # The next line is not what runs next.
-    if opcode.startswith("s_") or not operands:
-        return Timing()
-    if not opcode.startswith("v_"):
-        loads = re.search("read|load", opcode) and "lds" not in (
-            *parsed.modifiers,
-            *opcode.split("_"),
+# By which lines ran.
+_found: WeakKeyDictionary[Kernel, dict[bytes, list[TooClose]]] = WeakKeyDictionary()
+
+
+def report_spacing(trace: Trace) -> None:
+    kernel, ran = trace.kernel, bytes(map(bool, trace.executed))
+    known = _found.setdefault(kernel, {})
+    if ran not in known:
+        known[ran] = list(too_close(kernel, ran))
+    for pair in known[ran]:
+        trace.index = pair.second
+        message = (
+            f"must come {pair.needed} wait states after `{kernel.lines[pair.first].text}`, and "
+            f"comes {pair.states}: add `s_nop {min(pair.needed - pair.states, 16) - 1}`"
         )
-        trait = "lds" if opcode.startswith("ds_") else "memory"
-        return Timing(frozenset([trait]), reads=register_set(operands[bool(loads) :]))
-    writes, reads = register_set(operands[:1]), register_set(operands[1:])
-    if "_4x4x" in opcode:
-        return Timing(frozenset(["small matrix"]), writes, reads, _MATRIX_STATES // 2)
-    if opcode.startswith("v_mfma"):
-        return Timing(frozenset(["matrix"]), writes, reads, _MATRIX_STATES)
-    selection = parsed.modifiers.get("op_sel", [])
-    narrows = re.match(r"v_cvt_(scalef32_)?pk_(fp4|fp8|bf8)", opcode)
-    transcendental = re.match("v_(exp|log|rcp|rsq|sqrt|sin|cos)_", opcode)
-    traits = {
-        "alu": True,
-        "transcendental": transcendental,
-        "plain": not transcendental,
-        "cross-lane": "row_mask" in parsed.modifiers or opcode.startswith("v_permlane"),
-        "read-lane": opcode.startswith("v_read"),
-        "to-scalar": not writes >> VGPR,
-        "partial": parsed.modifiers.get("dst_sel", "DWORD") != "DWORD"
-        or (narrows and any(selection)),
+        trace.report(HazardKind.MISSING_WAIT, message)
+
+
+def too_close(kernel: Kernel, ran: Sequence[int]) -> Iterator[TooClose]:
+    """Along every path of branches through the lines that ran."""
+    roles = {index: roles_of(line.text) for index, line in enumerate(kernel.lines) if ran[index]}
+    following = {
+        index: [after for after in successors(kernel, index) if after in roles] for index in roles
     }
-    if narrows or opcode.startswith("v_permlane"):
-        reads |= writes
-    return Timing(frozenset(trait for trait, holds in traits.items() if holds), writes, reads)
+    for index, first in roles.items():
+        if first.first:
+            yield from _after(index, roles, following)
 
 
-def too_close(code: Iterable[Timing | None]) -> Iterator[tuple[int, int, int]]:
-    """(writer, user, wait states needed), by position. None stands for a line that never ran."""
-    recent: list[tuple[int, Timing, int]] = []  # With the time at which each was over.
-    now = 0
-    for position, timing in enumerate(code):
-        if timing is None:
-            recent = []
+def _after(start: int, roles: dict[int, Roles], following: dict[int, list[int]]) -> list[TooClose]:
+    first, found = roles[start], []
+    reach = longest_wait(first)
+    # (line, wait states before it, the time from which the matrix unit is free)
+    paths = [(index, 0, first.passes - 1) for index in following[start]]
+    seen = set(paths)
+    while paths:
+        index, states, free = paths.pop()
+        second = roles[index]
+        if first.exposed & second.touched and states < (needed := states_needed(first, second)):
+            found.append(TooClose(start, index, states, needed))
             continue
-        recent = [entry for entry in recent if now - entry[2] < _REACH]
-        for earlier, writer, ended in recent:
-            if writer.writes & timing.reads:
-                pairs = ((first, second) for first in writer.traits for second in timing.traits)
-                needed = max(_RULES.get(pair, 0) for pair in pairs)
-                if now - ended < needed:
-                    yield earlier, position, needed
-        now += timing.states
-        if timing.writes:
-            recent.append((position, timing, now))
+        if not first.exposed & ~second.replaces:
+            continue
+        # One matrix instruction waits for the passes of the one before.
+        if second.passes:
+            states = max(states, free)
+            free = states + second.passes
+        states += second.states
+        if states < reach:
+            onward = {(after, states, free) for after in following[index]} - seen
+            seen |= onward
+            paths += onward
+    return found

@@ -1,12 +1,14 @@
 """What a launch has done so far: its counts and its hazards."""
 
+from harness.gfx950.estimate.recorder import Recorder
 from harness.gfx950.kernel import Kernel, Line
 from harness.gfx950.launch import Hazard, HazardKind
 
 
 class Trace:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, recorder: Recorder) -> None:
         self.kernel = kernel
+        self.recorder = recorder
         self.index = kernel.entry  # The line being run.
         self.executed = [0] * len(kernel.lines)
         self.bytes_read = 0

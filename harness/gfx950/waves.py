@@ -20,7 +20,8 @@ from harness.gfx950.arrays import (
 )
 from harness.gfx950.lds import Lds
 from harness.gfx950.memory import Memory
-from harness.gfx950.races import Races
+from harness.gfx950.printing import Hostcalls
+from harness.gfx950.races.local import LdsRaces
 from harness.gfx950.syntax import EXEC, REGISTERS, SCC
 from harness.gfx950.trace import Trace
 
@@ -45,9 +46,12 @@ class Waves:
         self.shape = (groups, count, WAVE_SIZE)
         self.registers = [_LEFTOVER] * REGISTERS
         self.registers[EXEC : SCC + 1] = _ONES, _ONES, ZERO
+        self.groups = range(groups)  # Their places in the grid.
         self.ids = np.arange(count, dtype=np.int8)  # Each wave's place in its workgroup.
-        self.races: Races | None = None
+        self.races: LdsRaces | None = None
+        self.hostcalls: Hostcalls | None = None
         self.mode = 0
+        self.strict_ranges = False  # See `Machine.strict_ranges`.
         self.indexed: tuple[int, ...] = ()  # The operands to which register indexing applies.
         self.memory, self.lds, self.trace = memory, lds, trace
         self.scratch_bytes = scratch_bytes  # For each lane.

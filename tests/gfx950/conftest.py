@@ -54,7 +54,7 @@ def execute():
     as float32. s[0:1] points at `memory`, and s2 is the workgroup. Instruction n is on line n.
     """
 
-    def execute(body, memory=None, threads=64, groups=1, **inputs):
+    def execute(body, memory=None, threads=64, groups=1, machine=None, **inputs):
         table = np.zeros((groups * threads, REGISTERS), np.uint32)
         for name, value in inputs.items():
             array = np.asarray(value)
@@ -69,7 +69,7 @@ def execute():
             body="\n".join(f".loc 1 {n} 0\n{line}" for n, line in enumerate(body.split(";"), 1)),
             stores="\n".join(f"global_store_dwordx4 v31, {v}, s[24:25] {at}" for v, at in quads),
         )
-        launch = Machine().launch(
+        launch = (machine or Machine()).launch(
             from_assembly(text),
             struct.pack("<Q8xQ", table.ctypes.data, memory.ctypes.data),
             [groups],

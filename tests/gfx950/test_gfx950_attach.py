@@ -109,16 +109,10 @@ def test_the_device_is_one_mi355x():
         torch.empty(1, device="cuda:1")
 
 
-@triton.jit
-def chatter(x):
-    tl.device_print("x", tl.load(x))
-
-
 @pytest.mark.parametrize(
     "call",
     [
         lambda: torch.compile(abs),
-        lambda: chatter[(1,)](ones()),
         lambda: ones().to(torch.float8_e5m2).cumsum(0),
     ],
 )

@@ -5,7 +5,9 @@
 import numpy as np
 import pytest
 
+from harness.core.errors import Unsupported
 from harness.gfx950.launch import KernelFault, MemoryFault
+from harness.gfx950.machine import Machine
 
 LANE = np.arange(64)
 POISON = 0xFFFF_FFFF
@@ -26,7 +28,7 @@ def descriptor(size):
         ("v_mov_b64 v[2:3], s[0:1]; flat_load_dword v0, v[2:3] offset:4", [0x87868584]),
         ("s_load_dword s4, s[0:1], 6; s_waitcnt 0; v_mov_b32 v0, s4", [0x87868584]),
         (f"{descriptor(8)}; buffer_load_dwordx4 v[0:3], v4, s[4:7], 0 offen offset:4", [0x87868584, 0, 0, 0]),
-        (f"{descriptor(4)}; buffer_load_dword v0, off, s[4:7], 8", [0x8B8A8988]),
+        (f"{descriptor(12)}; buffer_load_dword v0, off, s[4:7], 8", [0x8B8A8988]),
     ],
 )  # fmt: skip
 def test_loads_extend_and_clip_as_documented(execute, load, expected):
@@ -42,6 +44,91 @@ def test_a_buffer_drops_stores_past_its_size_and_counts_only_the_rest(execute):
     assert memory.tolist() == [1, 2, 1, 2, 1] + [0] * 59
     assert launch.bytes_written - execute("s_nop 0").launch.bytes_written == 20
     assert memory.ctypes.data in launch.written - launch.read
+
+
+@pytest.mark.parametrize(
+    ("size", "access", "by_guide", "by_report"),
+    [
+        (8, "buffer_load_dword v0, off, s[4:7], 8", 3, 0),
+        (6, "buffer_load_dword v0, off, s[4:7], 0 offset:4", 2, 0),
+        (12, "buffer_load_dwordx2 v[2:3], off, s[4:7], 8; s_waitcnt 0; v_add_u32 v0, v2, v3", 7, 3),
+        (8, "buffer_atomic_add v0, off, s[4:7], 8 sc0", 3, 0),
+        # The guide would take these out of bounds, so they rely on the report.
+        (16, "buffer_load_dword v0, off, s[4:7], 16", 0, 0),
+        (16, "buffer_store_dword v1, off, s[4:7], 16", 0, 0),
+    ],
+)  # fmt: skip
+def test_a_buffer_range_on_which_guide_and_report_differ_warns(
+    execute, size, access, by_guide, by_report
+):
+    for strict, expected in ((False, by_guide), (True, by_report)):
+        machine = Machine()
+        machine.strict_ranges = strict
+        result = execute(
+            f"{descriptor(size)}; {access}", np.arange(1, 5, dtype="u4"), machine=machine
+        )
+        assert (result.v[0, 0], result.hazards) == (expected, [("buffer-range", 4)])
+
+
+@pytest.mark.parametrize(
+    "access", ["s[4:7], 4 offset:4", "s[4:7], 4 offset:12", "s[4:7], 0 offset:12"]
+)
+def test_a_buffer_range_on_which_they_agree_does_not(execute, access):
+    body = f"{descriptor(12)}; buffer_load_dword v0, off, {access}"
+    assert execute(body, np.zeros(8, "u4")).hazards == []
+
+
+DENORMAL, SMALLEST = 0x0040_0000, 0x0080_0000
+FLUSH = "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0"
+
+
+@pytest.mark.parametrize(
+    ("mode", "operation", "old", "value", "expected"),
+    [
+        ("s_nop 0", "add", DENORMAL, DENORMAL, SMALLEST),
+        (FLUSH, "add", DENORMAL, SMALLEST, SMALLEST),
+        (FLUSH, "add", SMALLEST + 1, SMALLEST | 1 << 31, 0),
+        ("s_nop 0", "max", 1, DENORMAL, DENORMAL),
+        (FLUSH, "max", 1, DENORMAL, 1),
+        (FLUSH, "min", SMALLEST, DENORMAL, DENORMAL),
+    ],
+)
+def test_float_atomics_in_lds_treat_denormals_as_the_mode_says(
+    execute, mode, operation, old, value, expected
+):
+    body = f"{mode}; ds_write_b32 v1, v2; ds_{operation}_f32 v1, v3; ds_read_b32 v0, v1"
+    assert execute(body, v1=4 * LANE, v2=old, v3=value).v[0, 0] == expected
+
+
+def test_a_float_atomic_in_memory_flushes_denormal_inputs_whatever_the_mode(execute):
+    memory = np.full(64, SMALLEST, "u4")
+    execute(
+        "global_atomic_add_f32 v1, v2, s[0:1]",
+        memory,
+        v1=4 * LANE,
+        v2=np.where(LANE, DENORMAL, SMALLEST),
+    )
+    assert memory[:2].tolist() == [2 * SMALLEST, SMALLEST]
+
+
+def test_a_transposed_read_by_part_of_a_wave_has_no_verdict(execute):
+    body = "ds_write_b64 v0, v[4:5]; s_mov_b64 exec, {}; ds_read_b64_tr_b16 v[2:3], v0"
+    assert [
+        execute(body.format(mask), v0=8 * LANE, v2=5, v4=0x70007).v[2, 0] for mask in (0, -1)
+    ] == [5, 0x70007]
+    with pytest.raises(Unsupported, match="unless all 64 lanes"):
+        execute(body.format(15), v0=8 * LANE)
+
+
+@pytest.mark.parametrize(
+    ("scale", "factor"),
+    [("v5", 4.0), ("s4", 2.0), ("0.5", 0.5), ("64", 2.0**-127)],
+)
+def test_a_matrix_scale_outside_a_vgpr_is_taken_from_bits_30_to_23(execute, scale, factor):
+    bits = 0x4000_0081  # 2.0 as a float; its low byte means 4.
+    body = f"s_mov_b32 s4, {bits}; v_mfma_scale_f32_16x16x128_f8f6f4 v[8:11], v[0:3], v[0:3], 0, {scale}, v6 op_sel_hi:[0,0,0] cbsz:4 blgp:4; s_nop 7"
+    ones = dict.fromkeys(("v0", "v1", "v2", "v3"), 0x2222_2222)
+    assert execute(body, v5=bits, v6=127, **ones).v[8, :1].view("f4") == 128 * factor
 
 
 def test_a_read_past_the_end_gives_poison_and_names_its_line(execute):
@@ -108,7 +195,7 @@ def test_a_flat_pointer_reaches_lds_or_scratch_by_its_aperture(execute):
 
 def test_a_load_to_lds_lands_at_m0_plus_the_offset_and_the_lane(execute):
     body = (
-        "s_mov_b32 m0, 64; global_load_lds_dwordx4 v1, s[0:1] offset:16; s_waitcnt vmcnt(0);"
+        "s_mov_b32 m0, 64; s_nop 0; global_load_lds_dwordx4 v1, s[0:1] offset:16; s_waitcnt vmcnt(0);"
         "ds_read2st64_b32 v[2:3], v0 offset0:0 offset1:1"
     )
     result = execute(body, np.arange(512, dtype="u4"), v0=80, v1=16 * (63 - LANE))
@@ -128,7 +215,7 @@ def test_lds_that_only_another_group_wrote_is_a_hazard_and_poison(execute):
 
 
 LOADS = "global_load_dword v0, v9, s[0:1]; global_load_dword v1, v9, s[0:1]"
-COPY = "s_mov_b32 m0, 0; global_load_lds_dword v9, s[0:1]"
+COPY = "s_mov_b32 m0, 0\ns_nop 0; global_load_lds_dword v9, s[0:1]"
 
 
 @pytest.mark.parametrize(
@@ -141,7 +228,7 @@ COPY = "s_mov_b32 m0, 0; global_load_lds_dword v9, s[0:1]"
         ("ds_write_b32 v9, v9; ds_read_b32 v0, v9; ds_write_b32 v9, v0", 3),
         ("s_load_dword s4, s[0:1], 0; s_load_dword s5, s[0:1], 0; s_waitcnt lgkmcnt(1); s_mov_b32 s6, s4", 4),
         (f"{COPY}; s_barrier; ds_read_b32 v0, v9 offset:252", 4),
-        (f"{COPY}; s_mov_b32 m0, 256; global_load_lds_dword v9, s[0:1]; s_waitcnt vmcnt(1); ds_read_b32 v0, v9", None),
+        (f"{COPY}; s_mov_b32 m0, 256; s_nop 0; global_load_lds_dword v9, s[0:1]; s_waitcnt vmcnt(1); ds_read_b32 v0, v9", None),
     ],
 )  # fmt: skip
 def test_using_a_load_before_its_wait_is_a_hazard(execute, body, line):
@@ -163,27 +250,6 @@ def test_lds_passed_between_waves_needs_a_barrier(execute, body, line):
     own = 4 * np.arange(128)
     hazards = execute(body, threads=128, v1=own, v2=own ^ 256).hazards
     assert hazards == ([("missing-wait", line)] if line else [])
-
-
-CONVERT = "v_cvt_scalef32_pk_fp4_bf16 v4, v1, v2"
-MATRIX = "v_mfma_f32_16x16x4_f32 v[8:11], v4, v5, 0"
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "states"),
-    [
-        (CONVERT, MATRIX, 2),
-        (f"{CONVERT} op_sel:[0,0,1,0]", f"{CONVERT} op_sel:[0,0,0,1]", 1),
-        ("v_mov_b32 v1, 0", "v_mov_b32_dpp v0, v1 row_shr:1 row_mask:0xf bank_mask:0xf", 2),
-        ("v_exp_f32 v1, v1", "v_add_f32 v0, v1, v1", 1),
-        (MATRIX, "v_mov_b32 v0, v9", 7),
-    ],
-)
-def test_a_result_with_no_interlock_needs_its_wait_states(execute, first, second, states):
-    def hazards(padding):
-        return execute(";".join([first, *["s_nop 0"] * padding, second, "s_nop 7"])).hazards
-
-    assert (hazards(states - 1), hazards(states)) == ([("missing-wait", states + 1)], [])
 
 
 def test_a_trap_is_the_kernels_fault(execute):

@@ -18,10 +18,12 @@ from harness.gfx950.arrays import (
     scatter,
     to_items,
     to_words,
+    update_in_turn,
 )
 from harness.gfx950.isa.operands import Reader, reader, registers, vector_registers
 from harness.gfx950.isa.transfer import Atomic
 from harness.gfx950.launch import HazardKind, MemoryFault
+from harness.gfx950.printing import BUFFER_BYTES, HOSTCALL_BUFFER, READY_STACK, Hostcalls
 from harness.gfx950.syntax import PRIVATE_APERTURE, SHARED_APERTURE, Instruction, Operand
 from harness.gfx950.waves import Waves, both
 
@@ -37,21 +39,25 @@ class Global:
 
     def load(self, size: int) -> Array:
         self.waves.trace.bytes_read += size * self.waves.count(self.lanes)
+        self.waves.trace.recorder.read(self.address, size, self.lanes)
         return self.waves.memory.load(self.address, size, self.lanes, self.anchor)
 
     def store(self, items: Array) -> None:
         self.waves.trace.bytes_written += items.itemsize * self.waves.count(self.lanes)
+        self.waves.trace.recorder.write(self.address, items.itemsize, self.lanes)
         self.waves.memory.store(self.address, items, self.lanes, self.anchor)
 
     def update(self, atomic: Atomic, operands: Sequence[list[Array]]) -> list[Array]:
         lanes = every_lane(self.waves, self.lanes)
         address = np.broadcast_to(self.address, lanes.shape)[lanes]
+        self.waves.trace.recorder.update(self.address, atomic.size, self.lanes)
         self.waves.trace.bytes_read += atomic.size * len(address)
         self.waves.trace.bytes_written += atomic.size * len(address)
         values = [atomic.operand(words, lanes) for words in operands]
         old = np.zeros(lanes.shape, atomic.dtype)
         if len(address):
-            old[lanes] = self.waves.memory.update(address, atomic.update, values, self.anchor)
+            rows, memory = lanes.nonzero()[0], self.waves.memory
+            old[lanes] = memory.update(address, rows, atomic.update, values, self.anchor)
         return to_words(old)
 
 
@@ -95,11 +101,13 @@ class Local:
     def load(self, size: int) -> Array:
         if self.waves.races:
             self.waves.races.read(self.address, size, self.lanes, self.waves.ids)
+        self.waves.trace.recorder.use_lds(self.address, size, self.lanes)
         return self.waves.lds.load(self.address, size, self.lanes)
 
     def store(self, items: Array) -> None:
         if self.waves.races:
             self.waves.races.write(self.address, items.itemsize, self.lanes, self.waves.ids)
+        self.waves.trace.recorder.use_lds(self.address, items.itemsize, self.lanes)
         self.waves.lds.store(self.address, items, self.lanes)
 
     def update(self, atomic: Atomic, operands: Sequence[list[Array]]) -> list[Array]:
@@ -143,6 +151,41 @@ class Scratch:
 
 
 @dataclass
+class Hostcall:
+    """An access to the buffer through which a wave prints."""
+
+    waves: Waves
+    hostcalls: Hostcalls
+    address: Array
+    lanes: Array | None
+
+    def load(self, size: int) -> Array:
+        return gather(self.hostcalls.data.reshape(-1), self._offsets(), size)
+
+    def store(self, items: Array) -> None:
+        scatter(self.hostcalls.data.reshape(-1), self._offsets(), items, self.lanes)
+
+    def update(self, atomic: Atomic, operands: Sequence[list[Array]]) -> list[Array]:
+        lanes = every_lane(self.waves, self.lanes)
+        offsets = np.broadcast_to(self._offsets(), lanes.shape)[lanes]
+        values = [atomic.operand(words, lanes) for words in operands]
+        old = np.zeros(lanes.shape, atomic.dtype)
+        old[lanes] = update_in_turn(self.hostcalls.data.reshape(-1), offsets, atomic.update, values)
+        for pushed in offsets[offsets % BUFFER_BYTES == READY_STACK].tolist():
+            self.hostcalls.answer(*divmod(pushed // BUFFER_BYTES, self.hostcalls.data.shape[1]))
+        return to_words(old)
+
+    def _offsets(self) -> Array:
+        groups, waves_per_group, _ = self.hostcalls.data.shape
+        buffers = np.arange(groups)[:, None] * waves_per_group + self.waves.ids
+        within = self.address - HOSTCALL_BUFFER
+        if self.lanes is not None:
+            within = within * self.lanes
+        offsets: Array = buffers[..., None] * BUFFER_BYTES + within
+        return offsets
+
+
+@dataclass
 class Mixed:
     """A flat access whose lanes point into different kinds of memory."""
 
@@ -163,7 +206,7 @@ class Mixed:
         return [np.select(masks, words) for words in zip(*results, strict=True)]
 
 
-Place = Global | Clipped | Local | Scratch | Mixed
+Place = Global | Clipped | Local | Scratch | Hostcall | Mixed
 Locator = Callable[[Waves, int], Place]  # The number is the size of the access.
 
 
@@ -171,8 +214,15 @@ def every_lane(waves: Waves, lanes: Array | None) -> Array:
     return np.broadcast_to(TRUE if lanes is None else lanes, waves.shape)
 
 
+def in_hostcall_buffer(waves: Waves, address: Array, lanes: Array | None) -> Hostcall | None:
+    if waves.hostcalls is None:
+        return None
+    inside = both(lanes, address >> 32 == HOSTCALL_BUFFER >> 32)
+    return Hostcall(waves, waves.hostcalls, address, lanes) if np.any(inside) else None
+
+
 def buffer(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Locator:
-    """base + scalar offset + lane offset + index * stride. The scalar offset escapes the check."""
+    """base + scalar offset + lane offset + index * stride."""
     vector, descriptor, scalar = operands
     indexed, has_offset = bool(parsed.take("idxen")), bool(parsed.take("offen"))
     count = indexed + has_offset
@@ -189,28 +239,55 @@ def buffer(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Loc
             parsed.refuse("swizzled buffer")
         base = join(low, high & 0xFFFF).view(I64)
         within = ((waves.registers[lane][-1] if has_offset else ZERO) + U32(offset)).astype(I64)
-        whole = Global(waves, base + read_scalar(waves) + within, waves.lanes, base)
+        skipped = read_scalar(waves)
+        whole = Global(waves, base + skipped + within, waves.lanes, base)
         if indexed:
             index, stride = waves.registers[lane][0], (high >> 16 & 0x3FFF).astype(I64)
             whole.address = whole.address + index * stride
             return Clipped(whole, np.where(stride, size * (index < records), records - within))
-        if int(within.max()) + size <= int(records.min()):
+        if int(within.max()) + int(skipped.max()) + size <= int(records.min()):
             return whole
-        return Clipped(whole, records - within)
+        return _clip(whole, size, records - within, skipped, "_atomic" in parsed.opcode)
 
     return locate
+
+
+def _clip(whole: Global, size: int, room: Array, skipped: Array, is_atomic: bool) -> Clipped:
+    """The guide leaves the scalar offset out of the check, and tests where each dword starts.
+
+    ROCm/rocm-systems #10928 reports that gfx950 counts it, and tests where each dword ends.
+    """
+    waves, near = whole.waves, both(whole.lanes, (room > 0) & (room - skipped < size))
+    if not np.any(near):
+        return Clipped(whole, room)
+    step = size if is_atomic else min(size, 4)
+    by_guide = np.clip((room + step - 1) // step * step, 0, size)
+    by_report = np.clip((room - skipped) // step * step, 0, size)
+    if not np.any(both(near, by_guide != by_report)):
+        return Clipped(whole, room)
+    waves.trace.report(
+        HazardKind.BUFFER_RANGE,
+        "is in range by the ISA guide, but not by a report from gfx950 hardware, which counts the "
+        "scalar offset and tests each dword's end (ROCm/rocm-systems #10928). There a load gives "
+        "zero and a store is dropped",
+    )
+    if waves.strict_ranges:
+        return Clipped(whole, by_report)
+    # A kernel that the guide would take out of bounds is relying on the report.
+    exists = waves.memory.holds(whole.address + by_guide - step, step, whole.anchor)
+    return Clipped(whole, np.where(exists, by_guide, by_report))
 
 
 def global_(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Locator:
     vector, scalar = operands
     if scalar.text == "off":
         read = reader(parsed, vector, "i64")
-        return lambda waves, size: Global(waves, read(waves) + offset, waves.lanes)
+        return lambda waves, size: _global_place(waves, read(waves) + offset, None)
     read_base, read_offset = reader(parsed, scalar, "i64"), reader(parsed, vector, "u32")
 
     def locate(waves: Waves, size: int) -> Place:
         base = read_base(waves)
-        return Global(waves, base + offset + read_offset(waves), waves.lanes, base)
+        return _global_place(waves, base + offset + read_offset(waves), base)
 
     return locate
 
@@ -226,6 +303,8 @@ def flat(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Locat
 
     def locate(waves: Waves, size: int) -> Place:
         address = read(waves) + offset
+        if hostcall := in_hostcall_buffer(waves, address, waves.lanes):
+            return hostcall
         shared, private = (address >> 32 == at >> 32 for at in (SHARED_APERTURE, PRIVATE_APERTURE))
         parts: list[Global | Local | Scratch] = [
             Global(waves, address, both(waves.lanes, ~(shared | private))),
@@ -236,6 +315,11 @@ def flat(parsed: Instruction, operands: Sequence[Operand], offset: int) -> Locat
         return used[0] if len(used) == 1 else Mixed(used)
 
     return locate
+
+
+def _global_place(waves: Waves, address: Array, anchor: Array | None) -> Global | Hostcall:
+    hostcall = in_hostcall_buffer(waves, address, waves.lanes)
+    return hostcall or Global(waves, address, waves.lanes, anchor)
 
 
 def _optional(parsed: Instruction, operand: Operand) -> Reader:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from harness.gfx950.arrays import LANE, U32, to_items, to_words
+from harness.gfx950.control_flow import is_poll
 from harness.gfx950.isa import addressing
 from harness.gfx950.isa.addressing import Local, Locator
 from harness.gfx950.isa.operands import reader, registers, vector_registers, write_words
@@ -38,13 +39,12 @@ def _load(family: Family, width: Width, parsed: Instruction) -> Step:
     if family.name == "buffer" and parsed.take("lds"):
         return _load_to_lds(family, width, parsed)
     result, *address = parsed.expect(1 + family.address_operands)
-    polls = "sc1" in parsed.modifiers
     locate, target = family.locator(parsed, address), vector_registers(parsed, result, width.words)
 
     def run(waves: Waves) -> None:
         width.fill(waves, target, locate(waves, width.size).load(width.size))
 
-    return access(run, Queue.VECTOR, address, [result], polls=polls)
+    return access(run, Queue.VECTOR, address, [result], polls=is_poll(parsed.text))
 
 
 def _load_to_lds(family: Family, width: Width, parsed: Instruction) -> Step:
@@ -104,23 +104,34 @@ def _scalar_load(words: int, parsed: Instruction) -> Step:
     first, constant = registers(parsed, result, words), parsed.take("offset", 0)
     read_base = reader(parsed, base, "i64")
     read_offset = reader(parsed, offset, "i32" if offset.register is None else "u32")
-    polls = bool(parsed.take("glc"))
+    parsed.take("glc")
 
     def run(waves: Waves) -> None:
         address = read_base(waves) + read_offset(waves) + constant & ~3
-        items = waves.memory.load(address, 4 * words, waves.active)
+        if buffer := addressing.in_hostcall_buffer(waves, address, waves.active):
+            items = buffer.load(4 * words)
+        else:
+            waves.trace.recorder.read_scalar(address, 4 * words, waves.active)
+            items = waves.memory.load(address, 4 * words, waves.active)
         for register, word in enumerate(to_words(items), first):
             waves.write_scalar(register, word)
 
-    return access(run, Queue.SCALAR, [base, offset], [result], polls=polls)
+    return access(run, Queue.SCALAR, [base, offset], [result], polls=is_poll(parsed.text))
 
 
 @instruction("buffer_wbl2 buffer_inv")
 def _manage_cache(parsed: Instruction) -> Step:
-    """The emulator has no caches to write back or to invalidate."""
+    """The emulator has no caches. It only notes which workgroups would have managed theirs."""
+    reaches_other_dies = "sc1" in parsed.text
     for hint in _CACHE_HINTS:
         parsed.take(hint)
-    return Step()
+
+    def run(waves: Waves) -> None:
+        if reaches_other_dies and (watch := waves.memory.watch):
+            times = watch.invalidated if parsed.opcode == "buffer_inv" else watch.written_back
+            watch.fence(times, waves.active)
+
+    return Step(run)
 
 
 _WORDS = {"dword": Width(4), "dwordx2": Width(8), "dwordx3": Width(12), "dwordx4": Width(16)}

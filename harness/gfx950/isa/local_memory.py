@@ -1,19 +1,22 @@
 """LDS reads, writes and atomics: the `ds_*` instructions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 
 import numpy as np
 
-from harness.gfx950.arrays import U8, U16, Array, all_lanes, to_words
+from harness.core.errors import Unsupported
+from harness.gfx950.arrays import U8, U16, Array, Update, all_lanes, to_words
 from harness.gfx950.isa.addressing import Local
+from harness.gfx950.isa.alu import flush
 from harness.gfx950.isa.operands import Reader, reader, vector_registers, write_words
 from harness.gfx950.isa.table import Step, access, instruction
 from harness.gfx950.isa.transfer import ATOMICS, Atomic, Width
 from harness.gfx950.syntax import Instruction
 from harness.gfx950.waits import Queue, footprint
-from harness.gfx950.waves import Waves
+from harness.gfx950.waves import KEEP_F32_DENORMALS, Waves
 
 
 def _offsets(parsed: Instruction, width: Width) -> list[int]:
@@ -65,6 +68,11 @@ def _read_transposed(bits: int, parsed: Instruction) -> Step:
     target = vector_registers(parsed, result, 2)
 
     def run(waves: Waves) -> None:
+        if waves.lanes is not None and (waves.lanes.any(axis=2) != waves.lanes.all(axis=2)).any():
+            raise Unsupported(
+                f"the ISA guide leaves `{parsed.text}` undefined unless all 64 lanes run it, and "
+                "here only some do"
+            )
         items = Local(waves, all_lanes(base(waves) + offset), waves.lanes).load(8)
         elements: Array = np.ascontiguousarray(items).view(U16 if bits == 16 else U8)
         if bits == 4:
@@ -78,6 +86,11 @@ def _read_transposed(bits: int, parsed: Instruction) -> Step:
     return access(run, Queue.LDS, [address], [result], lds_used=_used(base, [offset], 8))
 
 
+def _select_flushed(select: Update, old: Array, value: Array) -> Array:
+    """Denormals compare as zero, but the one chosen is kept as it is."""
+    return np.where(select(flush(old), flush(value)) == flush(old), old, value)
+
+
 def _atomic(atomic: Atomic, returns: bool, parsed: Instruction) -> Step:
     operands = parsed.expect(returns + 1 + atomic.arity)
     results, (address, *data) = operands[:returns], operands[returns:]
@@ -88,7 +101,10 @@ def _atomic(atomic: Atomic, returns: bool, parsed: Instruction) -> Step:
 
     def run(waves: Waves) -> None:
         place = Local(waves, base(waves) + offset, waves.lanes)
-        old = place.update(atomic, [waves.registers[source] for source in sources])
+        rule = atomic
+        if atomic.flushing and not waves.mode & KEEP_F32_DENORMALS:
+            rule = replace(atomic, update=atomic.flushing)
+        old = place.update(rule, [waves.registers[source] for source in sources])
         for target in targets:
             write_words(waves, target, old)
 
@@ -111,9 +127,9 @@ for bits in (4, 8, 16):
     instruction(f"ds_read_b64_tr_b{bits}")(partial(_read_transposed, bits))
 
 _ATOMICS = {
-    ("add", "f32"): ATOMICS["add_f32"],
-    ("min", "f32"): Atomic("f4", np.fmin),
-    ("max", "f32"): Atomic("f4", np.fmax),
+    ("add", "f32"): Atomic("f4", np.add, flushing=lambda a, b: flush(flush(a) + flush(b))),
+    ("min", "f32"): Atomic("f4", np.fmin, flushing=partial(_select_flushed, np.fmin)),
+    ("max", "f32"): Atomic("f4", np.fmax, flushing=partial(_select_flushed, np.fmax)),
     **{(name, "f64"): ATOMICS[f"{name}_f64"] for name in ("add", "min", "max")},
     **{("pk_add", t): ATOMICS[f"pk_add_{t}"] for t in ("f16", "bf16")},
 }

@@ -15,13 +15,16 @@ from harness.gfx950.formats import BF6, BF8, FP4, FP6, FP8, Format, from_bf16
 from harness.gfx950.isa.operands import reader, vector_registers
 from harness.gfx950.isa.table import Run, instruction
 from harness.gfx950.isa.tiles import Tiles, Unpack, multiply, read_tiles
-from harness.gfx950.syntax import Instruction, Operand
+from harness.gfx950.syntax import VGPR, Instruction, Operand
 from harness.gfx950.waves import Waves
 
 TileReader = Callable[[Waves], Tiles]
 
 _FORMATS = (FP8, BF8, FP6, BF6, FP4)  # By the value of cbsz (for A) or blgp (for B).
 _CACHED_OPERANDS = 20
+# A scale that is a constant or a scalar register is read as a float's exponent, bits 30:23, even
+# if it is an integer: section 7.2.1 of the guide, and llvm/llvm-project #158117.
+_EXPONENT_SHIFT = 23
 
 
 @cache
@@ -153,15 +156,13 @@ def _mixed_formats(tile: int, scaled: bool, parsed: Instruction) -> Run:
         scale = operands[4 + index] if scaled else Operand("1.0", constant=1.0)
         byte = low[index] + 2 * high[index]
         read_scale = reader(parsed, scale, "u32")
-        if isinstance(scale.constant, float):  # Only the exponent of a float constant counts.
-            exponent = int(F32(scale.constant).view(U32)) >> 23 & 0xFF
-            read_scale, byte = reader(parsed, Operand(scale.text, constant=exponent), "u32"), 0
-        key = source.start, code, tile, byte
+        shift = 8 * byte
+        if scale.register is None or scale.register < VGPR:
+            shift = _EXPONENT_SHIFT
+        key = source.start, code, tile, shift
 
         def convert(words: list[Array]) -> Tiles:
-            return read_tiles(
-                words[:-1], tile, partial(_unpack_mixed, small), words[-1] >> 8 * byte
-            )
+            return read_tiles(words[:-1], tile, partial(_unpack_mixed, small), words[-1] >> shift)
 
         return lambda waves: _cached(
             waves, key, [*waves.registers[source], read_scale(waves)], convert

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from harness.gfx950.spacing import Timing, timing_of
 from harness.gfx950.syntax import Instruction, Operand, register_set
 from harness.gfx950.waits import Queue
 from harness.gfx950.waves import Waves
@@ -34,7 +33,6 @@ class Step:
     label: str = ""
     counts: tuple[int, int] = (0, 0)  # For WAIT: vmcnt and lgkmcnt.
     queue: Queue | None = None  # The counter that a memory access goes on.
-    timing: Timing | None = None
     polls: bool = False  # Whether it could be how a wave watches for another's store.
     lds_used: Callable[[Waves], int] | None = None  # As a `waits.footprint`.
     loads: int = 0  # The registers that it will fill, as a bit mask.
@@ -60,12 +58,10 @@ def instruction(opcodes: str) -> Callable[[Builder], Builder]:
 
 def build(parsed: Instruction) -> Step:
     builder = TABLE.get(parsed.opcode) or parsed.refuse(f"instruction {parsed.opcode}")
-    timing = timing_of(parsed)  # Before the builder takes the modifiers.
     built = builder(parsed)
     for modifier in parsed.modifiers:
         parsed.refuse(f"modifier {modifier}")
     step = built if isinstance(built, Step) else Step(built)
-    step.timing = timing
     if step.uses < 0:
         step.uses = register_set(parsed.operands)
     return step

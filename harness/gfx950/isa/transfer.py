@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.gfx950.arrays import F16, I32, U16, U32, Array, Update, choose, to_items, to_words
 from harness.gfx950.formats import to_bf16
+from harness.gfx950.isa.alu import flush
 from harness.gfx950.isa.convert import unpack_halves
 from harness.gfx950.isa.operands import write_words
 from harness.gfx950.waves import Waves
@@ -42,6 +43,7 @@ class Atomic:
     dtype: str
     update: Update
     arity: int = 1
+    flushing: Update | None = None  # In LDS, when the mode flushes float32 denormals.
 
     @property
     def size(self) -> int:
@@ -84,7 +86,8 @@ def _integer_atomics(size: int) -> dict[str, Atomic]:
 ATOMICS = {
     **_integer_atomics(4),
     **{f"{name}_x2": atomic for name, atomic in _integer_atomics(8).items()},
-    "add_f32": Atomic("f4", operator.add),
+    # Whatever the mode, the L2 cache flushes denormal inputs of this one (table 53 of the guide).
+    "add_f32": Atomic("f4", lambda old, value: flush(old) + flush(value)),
     "add_f64": Atomic("f8", operator.add),
     "min_f64": Atomic("f8", np.fmin),
     "max_f64": Atomic("f8", np.fmax),

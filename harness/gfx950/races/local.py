@@ -6,15 +6,16 @@ watch the launch's first workgroup, and of each word accessed only the first byt
 
 import numpy as np
 
-from harness.gfx950.arrays import Array
+from harness.gfx950.arrays import LANE, WAVE_SIZE, Array
 from harness.gfx950.launch import HazardKind
 from harness.gfx950.memory import Report
 
 _NOBODY, _SEVERAL = -1, -2
 
 
-class Races:
-    def __init__(self, size: int, report: Report) -> None:
+class LdsRaces:
+    def __init__(self, size: int, warp_size: int, report: Report) -> None:
+        self._warp_size = warp_size
         # For each byte, the wave that has written or read it since the last barrier.
         self._writer, self._reader = np.full((2, size), _NOBODY, np.int8)
         self._report = report
@@ -47,7 +48,10 @@ class Races:
         first = address[0].astype(np.intp)
         inside = first <= len(self._writer) - size
         used = inside if lanes is None else inside & lanes[0]
-        first, waves, used = np.broadcast_arrays(first, wave_ids[:, None], used)
+        owners = wave_ids[:, None]
+        if self._warp_size < WAVE_SIZE:
+            owners = (owners.astype(np.intp) * WAVE_SIZE + LANE) // self._warp_size
+        first, waves, used = np.broadcast_arrays(first, owners, used)
         return first[used] + np.arange(0, size, 4)[:, None], waves[used]
 
 

@@ -1,0 +1,293 @@
+"""Find the places in global memory that one workgroup writes and another touches.
+
+Only allocations that the launch writes are watched, so reading the others costs nothing. Time
+counts the watched instructions.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.gfx950.arrays import I64, Array, gather
+from harness.gfx950.control_flow import Polling, guesses_for_a_swap, is_poll, polling_of
+from harness.gfx950.memory import Region
+from harness.gfx950.races.order import Order
+from harness.gfx950.races.shadow import COHERENT, COPY, GROUP, TIME_SHIFT, Role, Shadow
+from harness.gfx950.trace import Trace
+
+_MOST_CONFLICTS = 1 << 22
+_DIES = 8  # Workgroups go to them in turn, and each has an L2 cache of its own.
+
+
+class Hold(NamedTuple):
+    """Keep these workgroups back, from just before this time until the others can go no further."""
+
+    time: int
+    groups: tuple[int, ...]
+
+
+class Held(Exception):
+    """The instruction has done nothing yet, and these workgroups must not run it now."""
+
+    def __init__(self, groups: tuple[int, ...]) -> None:
+        self.groups = groups
+
+
+class ReadUnwatched(Exception):
+    """An allocation is written after reads that went unrecorded. The launch must start again."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+
+@dataclass(frozen=True)
+class Conflicts:
+    """Lanes of one instruction, each beside an earlier access of another workgroup."""
+
+    time: int
+    region: Region
+    earlier: Array  # Stamps.
+    groups: Array
+    offsets: Array
+
+
+@dataclass(frozen=True)
+class Access:
+    """One instruction's lanes within one allocation. Arrays have an entry for each cell."""
+
+    region: Region
+    shadow: Shadow
+    cells: Array
+    groups: Array
+    stamps: Array
+
+    def earlier(self, role: Role) -> tuple[Array, Array]:
+        """The cells' stamps, and which of them are of other workgroups."""
+        stamps = self.shadow.of(role).take(self.cells)
+        return stamps, (stamps != 0) & (stamps & GROUP != self.groups)
+
+
+class Watch:
+    def __init__(self, trace: Trace, groups: int, watched: Iterable[int], hold: Hold | None):
+        """`watched` has the addresses of allocations that are expected to be written."""
+        self.running = range(0)  # The batch's workgroups.
+        self.shadows: dict[Region, Shadow] = {}
+        self.conflicts: list[Conflicts] = []
+        self.is_complete = True
+        self.order = Order()
+        self.lines = [0]  # By time.
+        self.float_sums: dict[Region, str] = {}  # The opcode of atomics that may add floats there.
+        # By the two lines: a conflict in which the later load may get an old value from a cache.
+        self.unfenced: dict[tuple[int, int], Conflicts] = {}
+        self._trace, self._hold = trace, hold
+        self._polling = polling_of(trace.kernel)
+        self._watched = set(watched)
+        self._read_unwatched: set[int] = set()
+        self._count = 0
+        # For each workgroup, when it last wrote the caches back, and last invalidated them.
+        self.written_back, self.invalidated = np.zeros((2, groups), I64)
+
+    @property
+    def time(self) -> int:
+        return len(self.lines) - 1
+
+    def load(self, region: Region, offset: Array, size: int, lanes: Array | None) -> None:
+        if region.address not in self._watched:
+            self._read_unwatched.add(region.address)
+            return
+        groups, offset = self._working(lanes, offset)
+        if not len(offset):
+            return
+        access = self._begin(region, offset, size, groups)
+        if self._polling is Polling.WAITS and is_poll(self._trace.line.text):
+            self._poll(access)
+        else:
+            self._load(access)
+
+    def store(self, region: Region, offset: Array, items: Array, lanes: Array | None) -> None:
+        groups, offset, items = self._working(lanes, offset, items)
+        if not len(offset):
+            return
+        access = self._begin_write(region, offset, items.itemsize, groups)
+        shadow, stamps = access.shadow, access.stamps
+        others = {role: access.earlier(role) for role in {Role.STORE, *shadow.stamps}}
+        stored = shadow.of(Role.STORE)
+        stored[access.cells] = stamps
+        overwritten = stored.take(access.cells) != stamps
+        before, foreign = others[Role.STORE]
+        shared = foreign | (before & COPY != 0)
+        if not (overwritten.any() or shared.any() or any(f.any() for _, f in others.values())):
+            return
+        values = np.ascontiguousarray(items).view(f"V{shadow.cell_bytes}")
+        changes = values != gather(shadow.data, access.cells * shadow.cell_bytes, values.itemsize)
+        for role in Role:
+            if role in others:
+                self._note(access, others[role][0], others[role][1] & changes)
+        copies = shared & ~changes
+        if overwritten.any():
+            copies |= self._collide(access, values, overwritten)
+        stored[access.cells[copies]] |= COPY
+
+    def before_update(self, region: Region, offset: Array, size: int, rows: Array) -> Access:
+        return self._begin_write(region, offset, size, rows + self.running.start)
+
+    def after_update(self, access: Access, changed: Array) -> None:
+        """An atomic that leaves a value as it was is no more than a poll."""
+        text = self._trace.line.text
+        changed = np.repeat(changed, len(access.cells) // len(changed))
+        if self._polling is not Polling.NEVER:
+            self.order.note_atomic(self.time, _words(access), access.groups, is_poll(text), changed)
+        if Role.STORE in access.shadow.stamps:
+            stamps, foreign = access.earlier(Role.STORE)
+            if is_poll(text):
+                # A lock may be released by a store. A sum may not be cleared by one.
+                is_flag = ~changed | (stamps & COHERENT != 0) | ("swap" in text)
+                self._see_stores(access, stamps, foreign & is_flag)
+            self._note(access, stamps, foreign & changed)
+        for role in (Role.LOAD, Role.OTHER_LOAD):
+            if role in access.shadow.stamps:
+                stamps, foreign = access.earlier(role)
+                self._note(access, stamps, foreign & changed)
+        access.shadow.of(Role.ATOMIC)[access.cells[changed]] = access.stamps[changed] | COHERENT
+        if "add_f" in text or "pk_add" in text or "cmpswap" in text:
+            self.float_sums[access.region] = text.split()[0]
+
+    def undo(self) -> None:
+        """Put back what memory held before the launch."""
+        for shadow in self.shadows.values():
+            shadow.undo()
+
+    def fence(self, times: Array, active: Array | None) -> None:
+        """The active waves write back or invalidate: `times` says which."""
+        (groups,) = self._working(active)
+        times[groups] = self.time
+
+    def _working(self, lanes: Array | None, *values: Array) -> list[Array]:
+        """The workgroup and the values of each lane that takes part, as 1-D arrays."""
+        groups = np.arange(self.running.start, self.running.stop).reshape(-1, 1, 1)
+        if lanes is None:
+            return [array.ravel() for array in np.broadcast_arrays(groups, *values)]
+        lanes, *arrays = np.broadcast_arrays(lanes, groups, *values)
+        return [array[lanes] for array in arrays]
+
+    def _begin_write(self, region: Region, offset: Array, size: int, groups: Array) -> Access:
+        # A replay must keep to the times of the first run. Reads that it misses do it no harm.
+        if region.address in self._read_unwatched and self._hold is None:
+            raise ReadUnwatched(region.address)
+        self._watched.add(region.address)
+        access = self._begin(region, offset, size, groups)
+        access.shadow.save(int(offset.min()), int(offset.max()) + size)
+        return access
+
+    def _begin(self, region: Region, offset: Array, size: int, groups: Array) -> Access:
+        self.lines.append(self._trace.index)
+        if self._hold and self._hold.time == self.time:
+            raise Held(self._hold.groups)
+        if region not in self.shadows:
+            self.shadows[region] = Shadow(region.view())
+        cells = self.shadows[region].cells(offset, size)
+        groups = np.repeat(groups, cells.shape[1])
+        stamp = self.time << TIME_SHIFT
+        if " sc1" in self._trace.line.text:
+            stamp |= COHERENT
+        return Access(region, self.shadows[region], cells.ravel(), groups, groups | stamp)
+
+    def _poll(self, access: Access) -> None:
+        if Role.STORE in access.shadow.stamps:
+            stamps, foreign = access.earlier(Role.STORE)
+            self._see_stores(access, stamps, foreign)
+            self._check_fences(access, stamps, foreign)
+        if Role.ATOMIC in access.shadow.stamps:
+            words = _words(access)
+            some = _changes(words, access.groups) & access.earlier(Role.ATOMIC)[0].astype(bool)
+            self.order.note_poll(self.time, words[some], access.groups[some])
+
+    def _see_stores(self, access: Access, stamps: Array, seen: Array) -> None:
+        some = seen & _changes(stamps, access.groups)
+        if some.any():
+            self.order.note_stores_seen(self.time, stamps[some], access.groups[some])
+
+    def _load(self, access: Access) -> None:
+        is_guess = self._polling is Polling.WAITS and guesses_for_a_swap(
+            self._trace.kernel, self._trace.index
+        )
+        for role in [Role.STORE] if is_guess else [Role.STORE, Role.ATOMIC]:
+            if role in access.shadow.stamps:
+                stamps, foreign = access.earlier(role)
+                # Of several workgroups that stored one value, the reader may well be one.
+                foreign &= stamps & COPY == 0
+                self._note(access, stamps, foreign)
+                self._check_fences(access, stamps, foreign)
+        if is_guess:
+            return
+        before, foreign = access.earlier(Role.LOAD)
+        loaded = access.shadow.of(Role.LOAD)
+        loaded[access.cells] = access.stamps
+        overwritten = loaded.take(access.cells) != access.stamps
+        for stamps, some in ((before, foreign), (access.stamps, overwritten)):
+            if some.any():
+                access.shadow.of(Role.OTHER_LOAD)[access.cells[some]] = stamps[some]
+
+    def _collide(self, access: Access, values: Array, overwritten: Array) -> Array:
+        """Workgroups store to one cell in the same instruction. Gives the lanes that agree."""
+        stored = access.shadow.of(Role.STORE)
+        stored[access.cells] = np.arange(len(values))
+        last = stored.take(access.cells)
+        stored[access.cells] = access.stamps
+        agrees = values == values[last]
+        winners = Access(access.region, access.shadow, access.cells, access.groups[last], last)
+        self._note(winners, access.stamps, overwritten & ~agrees)
+        return np.asarray(overwritten & agrees)
+
+    def _note(self, access: Access, earlier: Array, some: Array) -> None:
+        if not some.any():
+            return
+        if self._count > _MOST_CONFLICTS:
+            self.is_complete = False
+            return
+        lanes = np.flatnonzero(some)
+        lanes = lanes[_changes(earlier[lanes], access.groups[lanes])]
+        # Of one workgroup's accesses, the latest is the least likely to have been ordered.
+        pairs = (earlier[lanes] & GROUP) << TIME_SHIFT | access.groups[lanes]
+        order = np.lexsort((-earlier[lanes], pairs))
+        lanes = lanes[order[_changes(pairs[order])]]
+        self._count += len(lanes)
+        self.conflicts.append(self._conflicts(access, earlier, lanes))
+
+    def _conflicts(self, access: Access, earlier: Array, lanes: Array) -> Conflicts:
+        offsets = access.cells[lanes] * access.shadow.cell_bytes
+        return Conflicts(self.time, access.region, earlier[lanes], access.groups[lanes], offsets)
+
+    def _check_fences(self, access: Access, written: Array, foreign: Array) -> None:
+        """Order is not enough: the value must also get from one die's cache to the other's."""
+        if not foreign.any():
+            return
+        writers, times = written & GROUP, written >> TIME_SHIFT
+        foreign = foreign & (writers % _DIES != access.groups % _DIES)
+        stale = (written & COHERENT == 0) & (self.written_back[writers] < times)
+        if not access.stamps[0] & COHERENT:
+            for role in {Role.LOAD, Role.OTHER_LOAD} & access.shadow.stamps.keys():
+                loaded, by_others = access.earlier(role)
+                cached = (loaded != 0) & ~by_others & (loaded >> TIME_SHIFT < times)
+                stale |= cached & (self.invalidated[access.groups] < times)
+        stale &= foreign
+        if stale.any():
+            lane = stale.argmax(keepdims=True)
+            lines = self.lines[int(times[lane[0]])], self._trace.index
+            self.unfenced.setdefault(lines, self._conflicts(access, written, lane))
+
+
+def _words(access: Access) -> Array:
+    words: Array = access.region.address + access.cells * access.shadow.cell_bytes >> 2
+    return words
+
+
+def _changes(*columns: Array) -> Array:
+    """The rows that differ from the row before."""
+    differs = np.zeros(len(columns[0]), bool)
+    differs[:1] = True
+    for column in columns:
+        differs[1:] |= column[1:] != column[:-1]
+    return differs
