@@ -47,7 +47,8 @@ def add_case(harness, name):
 
 
 def check(harness, *arguments, on="emulator"):
-    return harness("check", *arguments, "--on", on, "--jobs", "1", "--json").results
+    jobs = 4 if on == "gpu" else 1
+    return harness("check", *arguments, "--on", on, "--jobs", jobs, "--json").results
 
 
 def summary(result):
