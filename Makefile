@@ -7,10 +7,13 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# As typed: Make would expand a `$` in a file's name.
+override VARIANT := $(value VARIANT)
 export VARIANT ON MODE VIA
 
 switch = $(if $(filter-out 0 no false,$($1)),$2)
 on = $${ON:+--on "$$ON"}
+sending = $(call switch,DRY_RUN,--dry-run) $(call switch,WAIT,--wait)
 # A path stays one argument even with spaces in it; anything else is a list of names.
 run = @set -f; if [ -e "$$VARIANT" ]; then set -- "$$VARIANT"; else set -- $$VARIANT; fi; \
 	$(BIN)/harness $@ "$$@" $1 $(ARGS)
@@ -25,11 +28,10 @@ help:
 setup: .venv/ready
 
 check bench tune: .venv/ready
-	$(call run,$(on) $(call switch,WAIT,--wait))
+	$(call run,$(on) $(sending))
 
 submit: .venv/ready
-	$(call run,$${MODE:+--mode "$$MODE"} $${VIA:+--via "$$VIA"} \
-		$(call switch,DRY_RUN,--dry-run) $(call switch,WAIT,--wait))
+	$(call run,$${MODE:+--mode "$$MODE"} $${VIA:+--via "$$VIA"} $(sending))
 
 inspect new: .venv/ready
 	$(call run)

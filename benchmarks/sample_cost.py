@@ -8,10 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from harness.commands.context import open_context
-from harness.commands.target import On, choose_environment, make_setup
 from harness.core.jobs import Sampling, TimeJob
 from harness.core.progress import Silent
+from harness.places.context import open_context
+from harness.places.gpu import require_gpu
 from harness.workspace.variants import find_variant
 
 SHORT, LONG = 3, 200
@@ -19,9 +19,9 @@ SHORT, LONG = 3, 200
 
 def main(name: str) -> None:
     with open_context(Path.cwd(), Silent()) as context:
-        variant, gpu = find_variant(context.workspace, name), choose_environment(context, On.GPU)
+        variant, gpu = find_variant(context.workspace, name), require_gpu(context)
         problem = context.problem
-        setup = make_setup(context, variant, gpu, problem.benchmark_timeout_s)
+        setup = gpu.setup(variant, problem.benchmark_timeout_s)
         rounds = []
         for samples in (SHORT, SHORT, LONG):  # the first compiles
             started = time.perf_counter()

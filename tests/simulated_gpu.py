@@ -5,12 +5,12 @@ import math
 from harness.core.jobs import Outcome, Report, Sampling, Setup, TimeJob
 from harness.core.problem import Ranking
 from harness.core.progress import Silent
-from harness.core.results import CaseTime, Environment, Method, Timing, Where
+from harness.core.results import Basis, CaseTime, Environment, Method, Timing
 from harness.core.standings import rank
 from harness.runner.executor import Comparison
 from harness.runner.rounds import run_rounds, score_of
 
-ENVIRONMENT = Environment(Where.GPU, "simulated", "")
+ENVIRONMENT = Environment("gpu", "simulated", "", Basis.GPU)
 DRIFT = 0.01
 
 

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from harness.commands.bench import Effort, bench_variants
-from harness.commands.context import open_context
+from harness.commands.bench import bench_variants
 from harness.commands.versions import list_versions
-from harness.commands.winner import standings_for
 from harness.core.findings import Kind, Verdict, error
-from harness.core.jobs import Outcome, Report, TimeJob
+from harness.core.jobs import FoundGpu, Outcome, Report, TimeJob
 from harness.core.progress import Silent
-from harness.core.results import CaseTime, Environment, Where
+from harness.core.results import CaseTime
+from harness.places.context import open_context
+from harness.places.gpu import Gpu
+from harness.places.place import Effort
+from harness.places.records import Records, known_timings
 from harness.report.assessment import print_bench
 from harness.report.documents import assessment_document
 from harness.runner.rounds import run_rounds
@@ -20,7 +22,7 @@ from harness.worker.devices import board_name
 from harness.workspace.variants import all_variants
 from tests.workspaces import PLAIN_VARIANT
 
-H100 = Environment(Where.GPU, "H100", "exact")
+H100 = FoundGpu("H100", "exact", "0")
 
 
 class ExactGpu:
@@ -53,14 +55,18 @@ def context(workspace):
 def bench(context, harness, **comments):
     for name, comment in comments.items():
         harness.add(name, f"# {comment} \n{PLAIN_VARIANT}")
-    return bench_variants(context, all_variants(context.workspace), H100, Effort(rounds=4))
+    return bench_variants(context, Gpu(context, H100), all_variants(context.workspace), Effort(4))
+
+
+def standings_for(context, variants, gpu):
+    return Records(context, variants).standings(gpu, known_timings(context, gpu))
 
 
 def test_only_files_that_stay_right_can_win(context, harness, capsys):
     result = bench(
         context, harness, good="9000 ns", slow="9300 ns", bad="10 ns test", flaky="10 ns time"
     )
-    failed = {check.variant for check in result.checks if check.verdict is Verdict.FAIL}
+    failed = {each.variant.name for each in result.results if each.verdict is Verdict.FAIL}
     assert (failed, assessment_document(result)["winner"]) == ({"bad", "flaky"}, "good")
     print_bench(result, verbose=False)
     text = capsys.readouterr().out

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.commands import target
-from harness.commands.check import check_variants
-from harness.commands.context import open_context
-from harness.commands.target import On, check_method, choose_environment
 from harness.core.findings import Kind, Verdict, error
 from harness.core.jobs import Outcome, Report, Setup
 from harness.core.progress import Silent
+from harness.places import method
+from harness.places.context import open_context
+from harness.places.emulator import Emulator
+from harness.places.method import check_method
 from harness.worker.devices import claim_build_folder
 from harness.workspace.folder import find_workspace
 from harness.workspace.variants import all_variants
@@ -33,16 +33,16 @@ def test_a_failure_that_load_can_cause_is_not_reused(harness, monkeypatch, kinds
     with open_context(harness.folder, Silent()) as context:
         outcomes = [(at, Outcome(report, "", "")) for at in range(2)]
         monkeypatch.setattr(context.executor, "run_all", lambda jobs: outcomes)
-        asked = context, all_variants(context.workspace), choose_environment(context, On.EMULATOR)
-        assert check_variants(*asked)[0].verdict is Verdict.FAIL
+        variants = all_variants(context.workspace)
+        assert Emulator(context).check(variants)[0].verdict is Verdict.FAIL
         report.findings.clear()
-        assert check_variants(*asked)[0].verdict is second_verdict
+        assert Emulator(context).check(variants)[0].verdict is second_verdict
 
 
 def test_another_kernelguard_is_another_method(workspace, monkeypatch):
     problem = find_workspace(workspace).problem
     before = check_method(problem)
-    monkeypatch.setattr(target, "version", {"kernelguard": "999"}.get)
+    monkeypatch.setattr(method, "version", {"kernelguard": "999"}.get)
     assert check_method(problem) != before
 
 
@@ -52,11 +52,11 @@ def test_a_changed_aiter_checkout_is_another_environment(workspace, tmp_path, mo
     module.touch()
     monkeypatch.setenv("HARNESS_AITER_SOURCE", str(tmp_path / "checkout"))
     with open_context(workspace, Silent()) as context:
-        before = choose_environment(context, On.EMULATOR)
+        before = Emulator(context).environment
         module.with_suffix(".pyc").touch()
-        assert choose_environment(context, On.EMULATOR) == before
+        assert Emulator(context).environment == before
         os.utime(module, (1, 1))
-        assert choose_environment(context, On.EMULATOR) != before
+        assert Emulator(context).environment != before
 
 
 def test_a_build_folder_serves_one_file_and_one_worker_at_a_time(tmp_path, monkeypatch):

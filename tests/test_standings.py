@@ -4,14 +4,14 @@ from random import Random
 
 import pytest
 
-from harness.commands.bench import Effort
 from harness.core.problem import Ranking
-from harness.core.results import Environment, Method, Where
+from harness.core.results import Basis, Environment, Method
 from harness.core.standings import rank
-from harness.core.statistics import Speed, estimate
+from harness.core.statistics import Speed, interval_of
+from harness.places.place import ROUNDS
 from tests.simulated_gpu import compare, timing
 
-BOARD = Environment(Where.REMOTE, "MI355X", "server")
+BOARD = Environment("remote", "MI355X", "server", Basis.BOARD)
 PAIR = {"a": "a", "b": "b"}
 
 
@@ -22,14 +22,14 @@ def equals(count):
 @pytest.mark.parametrize(("count", "trials"), [(2, 1500), (3, 300), (7, 150)])
 def test_identical_variants_get_a_winner_at_most_one_time_in_twenty(count, trials):
     random = Random(1)
-    winners = [compare(equals(count), random, Effort.rounds).winner for _ in range(trials)]
+    winners = [compare(equals(count), random, ROUNDS).winner for _ in range(trials)]
     assert sum(winner is not None for winner in winners) <= 0.05 * trials
 
 
 @pytest.mark.parametrize("count", [2, 7])
 def test_a_gap_of_three_percent_is_called_nine_times_in_ten(count):
     random, truth = Random(2), {**equals(count), "v0": 10_000 / 1.03}
-    assert sum(compare(truth, random, Effort.rounds).winner == "v0" for _ in range(150)) >= 135
+    assert sum(compare(truth, random, ROUNDS).winner == "v0" for _ in range(150)) >= 135
 
 
 def test_a_variant_far_behind_is_not_timed_again_and_again():
@@ -39,7 +39,7 @@ def test_a_variant_far_behind_is_not_timed_again_and_again():
 
 
 def test_the_interval_is_students_on_the_logarithms():
-    score = estimate({("one", 0): 50.0, ("one", 1): 100.0, ("one", 2): 200.0})
+    score = interval_of({("one", 0): 50.0, ("one", 1): 100.0, ("one", 2): 200.0})
     factor = 2 ** (4.302653 / 3**0.5)  # t(0.975, 2 degrees), and a deviation of log 2
     assert (score.low, score.value, score.high) == pytest.approx((100 / factor, 100, 100 * factor))
 

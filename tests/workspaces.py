@@ -57,6 +57,8 @@ class Harness:
     folder: Path
     # Added to the command's environment.
     variables: dict = field(default_factory=dict)
+    # Python that runs in the command's process first.
+    prelude: str = ""
 
     def __call__(self, *arguments):
         process = self.start(*arguments)
@@ -74,8 +76,10 @@ class Harness:
             "HARNESS_CACHE": os.environ.get("HARNESS_CACHE", str(ROOT / ".harness" / "cache")),
             **self.variables,
         }
+        script = f"{textwrap.dedent(self.prelude)}\nfrom harness.cli.app import main\nmain()"
+        entry = ("-c", script) if self.prelude else ("-m", "harness")
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "harness", *map(str, arguments)],
+            [sys.executable, "-P", *entry, *map(str, arguments)],
             cwd=self.folder,
             env=variables,
             stdin=subprocess.DEVNULL,
@@ -89,3 +93,10 @@ class Harness:
         path = self.folder / "submissions" / f"{name}.py"
         path.write_text(textwrap.dedent(source))
         return path
+
+    def configure(self, **settings):
+        """Replace keys of leaderboard.yaml."""
+        path = self.folder / "leaderboard.yaml"
+        path.write_text(
+            yaml.safe_dump(yaml.safe_load(path.read_text()) | settings, sort_keys=False)
+        )

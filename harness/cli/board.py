@@ -4,8 +4,18 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.options import VARIANT_HELP, JobsOption, JsonOption, WaitOption, workspace_context
-from harness.core.uploads import Mode, Route, Via
+from harness.cli.options import (
+    VARIANT_HELP,
+    DryRunOption,
+    JobsOption,
+    JsonOption,
+    WaitOption,
+    workspace_context,
+)
+from harness.core.errors import HarnessError
+from harness.core.findings import Kind
+from harness.core.uploads import Mode, Route, UploadOptions, Via
+from harness.core.verdict import OVERRIDABLE
 from harness.report.terminal import print_json, say
 
 
@@ -28,9 +38,15 @@ def submit(
             "profiles, and is the default for profile mode only.",
         ),
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would be sent, and contact no server.")
-    ] = False,
+    dry_run: DryRunOption = False,
+    despite: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help="Override the harness's errors of this kind; the board then tests the file first. "
+            f"May be repeated. One of {', '.join(OVERRIDABLE)}.",
+        ),
+    ] = None,
     again: Annotated[
         bool, typer.Option("--again", help="Send even if the board has judged these bytes.")
     ] = False,
@@ -40,10 +56,10 @@ def submit(
 ) -> None:
     """Check a variant or pick the winner, upload it, and report its times, score and rank."""
     from harness.commands import submit as workflow
-    from harness.commands.delivery import Manner
     from harness.report.uploads import print_submitted, submitted_document
 
-    request = workflow.Request(name, mode, Manner(via, route, wait, again), dry_run)
+    options = UploadOptions(via, route, wait, again, dry_run, _overridable(despite or []))
+    request = workflow.Request(name, mode, options)
     with workspace_context(jobs) as context:
         submitted = workflow.submit(context, request)
     if as_json:
@@ -72,3 +88,14 @@ def status(
     else:
         print_status(found)
     raise typer.Exit(found.exit_status)
+
+
+def _overridable(words: list[str]) -> tuple[Kind, ...]:
+    kinds = [part.strip().lower() for word in words for part in word.split(",")]
+    for kind in kinds:
+        if kind not in OVERRIDABLE:
+            raise HarnessError(
+                f"--despite cannot override {kind!r}. It is for findings about values, never for "
+                f"the server's rules or for cheating. Give one of {', '.join(OVERRIDABLE)}."
+            )
+    return tuple(map(Kind, kinds))

@@ -6,7 +6,6 @@ import typer
 
 from harness.cli.options import JsonOption, VariantArgument, workspace_context
 from harness.commands.inspect import choose_cases, inspect_variants
-from harness.commands.target import On, choose_environment
 from harness.core.errors import Exit
 from harness.core.findings import Verdict
 from harness.report.inspection import inspection_document, print_inspections
@@ -40,8 +39,7 @@ def inspect(
         names = [name] if against is None else [name, against]
         variants = [find_variant(context.workspace, each) for each in names]
         cases = choose_cases(context.problem, shapes or [])
-        environment = choose_environment(context, On.EMULATOR)
-        inspections = inspect_variants(context, variants, environment, cases)
+        inspections = inspect_variants(context, variants, cases)
     if as_json:
         print_json(inspection_document(inspections, assembly))
     else:

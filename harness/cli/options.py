@@ -7,11 +7,18 @@ from typing import Annotated
 
 import typer
 
-from harness.commands.context import Context, open_context
-from harness.commands.target import On
+from harness.places.context import Context, open_context
+from harness.places.flags import PLACES
 from harness.report.progress import show_progress
 
 VARIANT_HELP = "A path, a name with its version (fused_v2), or a bare name for its newest version."
+
+
+def _known_place(word: str) -> str:
+    if word.lower() not in PLACES:
+        raise typer.BadParameter(f"{word!r} is not one of {', '.join(map(repr, PLACES))}.")
+    return word.lower()
+
 
 VariantArgument = Annotated[str, typer.Argument(metavar="VARIANT", help=VARIANT_HELP)]
 VariantsArgument = Annotated[
@@ -19,9 +26,11 @@ VariantsArgument = Annotated[
     typer.Argument(metavar="[VARIANT]...", help=f"{VARIANT_HELP} None means all."),
 ]
 OnOption = Annotated[
-    On,
+    str,
     typer.Option(
-        case_sensitive=False,
+        callback=_known_place,
+        autocompletion=lambda: list(PLACES),
+        metavar=f"[{'|'.join(PLACES)}]",
         help="Where to run. auto takes a local GPU if there is one, else the emulator.",
     ),
 ]
@@ -29,6 +38,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 JobsOption = Annotated[int | None, typer.Option(min=1, help="How many workers may run at once.")]
 RayOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
+]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Say what would be uploaded, and contact no server.")
 ]
 WaitOption = Annotated[bool, typer.Option("--wait", help="On a rate limit, wait for the next run.")]
 

@@ -1,11 +1,12 @@
 """The `tune` command."""
 
-import os
-from typing import TYPE_CHECKING, Annotated
+import time
+from typing import Annotated
 
 import typer
 
 from harness.cli.options import (
+    DryRunOption,
     JobsOption,
     JsonOption,
     OnOption,
@@ -14,23 +15,13 @@ from harness.cli.options import (
     WaitOption,
     workspace_context,
 )
-from harness.commands.target import On, choose_environment
-from harness.commands.tune.budget import Budget
-from harness.core.errors import Exit
-from harness.core.findings import Verdict
-from harness.core.results import Where
+from harness.core.uploads import UploadOptions
+from harness.places.flags import open_place
 from harness.report.terminal import print_json
-from harness.runner.cluster import RayExecutor
+from harness.tune.budget import Budget, default_budget_s
 from harness.workspace.variants import find_variant
 
-if TYPE_CHECKING:
-    from harness.commands.tune.workflow import Tuning
-
-BUDGET_S = 180
-REMOTE_BUDGET_S = 3600
 LONGEST_BUDGET_S = 7 * 24 * 3600
-# Compiling is the slow part, so every core gets a worker; but each takes some of the GPU's memory.
-MAX_WORKERS = 16
 
 BudgetOption = Annotated[
     int | None,
@@ -39,54 +30,35 @@ BudgetOption = Annotated[
         min=5,
         max=LONGEST_BUDGET_S,
         metavar="SECONDS",
-        help=f"For the whole command. By default {BUDGET_S}, or {REMOTE_BUDGET_S} on remote.",
+        help=f"For the whole command. By default {default_budget_s(False, False)}; on remote "
+        f"{default_budget_s(True, False)}, or {default_budget_s(True, True)} with --wait.",
     ),
 ]
 
 
 def tune(
     name: VariantArgument,
-    on: OnOption = On.AUTO,
+    on: OnOption = "auto",
     budget_s: BudgetOption = None,
     jobs: JobsOption = None,
     ray: RayOption = None,
     wait: WaitOption = False,
+    dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Search a variant's SEARCH_SPACE, and write its next version with the best TILES."""
-    budget = Budget(budget_s or (REMOTE_BUDGET_S if on is On.REMOTE else BUDGET_S))
-    from harness.commands.tune.workflow import tune_variant  # Optuna is slow to import
+    started = time.time()
+    from harness.commands.tune import tune_variant  # Optuna is slow to import
     from harness.report.tuning import print_tuning, tuning_document
 
-    cores = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
-    with workspace_context(jobs or (None if ray else cores), ray) as context, budget.enforced():
+    with workspace_context(jobs, ray) as context:
         variant = find_variant(context.workspace, name)
-        here = choose_environment(context, On.EMULATOR if on is On.REMOTE else on)
-        if isinstance(context.executor, RayExecutor):
-            cores = context.executor.capacity(here.on is Where.EMULATOR)
-        if on is On.REMOTE:
-            from harness.commands.tune.board import tune_on_board
-
-            tuning = tune_on_board(context, variant, budget, jobs or cores, wait)
-        else:
-            tuning = tune_variant(context, variant, here, budget, jobs or cores)
+        place = open_place(context, on, UploadOptions(wait=wait, dry_run=dry_run))
+        budget = Budget(budget_s or default_budget_s(bool(place.screener), wait), started=started)
+        with budget.enforced():
+            tuning = tune_variant(context, place, variant, budget, wait)
     if as_json:
         print_json(tuning_document(tuning))
     else:
         print_tuning(tuning)
-    raise typer.Exit(_status(tuning))
-
-
-def _status(tuning: "Tuning") -> Exit:
-    shapes = tuning.search.shapes
-    if tuning.check and tuning.check.verdict is Verdict.FAIL:
-        return Exit.FAILED
-    if any(len(shape.trials) == shape.row.size and not shape.sound for shape in shapes):
-        return Exit.FAILED
-    if tuning.environment.on is Where.EMULATOR:
-        concluded = all(shape.sound for shape in shapes)
-    elif tuning.child:
-        concluded = tuning.standing(tuning.child) is not None
-    else:
-        concluded = tuning.was_decided
-    return Exit.OK if concluded else Exit.NO_VERDICT
+    raise typer.Exit(tuning.status)

@@ -14,7 +14,7 @@ from harness.core.variant import Variant
 from harness.popcorn.preflight import source_findings
 from harness.workspace.draft import TaskBundle, draft_files
 from harness.workspace.scaffold import home_files, load_draft, write_files
-from harness.workspace.starter import Basis, Starter, make_starter, reference_has
+from harness.workspace.starter import Origin, Starter, make_starter, reference_has
 from harness.workspace.task_file import read_task
 
 _INTERFACE = ("generate_input", "check_implementation")
@@ -61,7 +61,7 @@ def init_from(
     problem = load_draft(files, task.origin)
     _refuse_other_interface(problem, task.origin)
     starter = make_starter(problem, task.templates)
-    if starter.basis is Basis.TEMPLATE and _would_be_rejected(starter, problem):
+    if starter.origin is Origin.TEMPLATE and _would_be_rejected(starter, problem):
         starter = make_starter(problem, {})
     files[starter.name] = starter.text.encode()
     write_files(folder, files)

@@ -5,18 +5,17 @@ import math
 import re
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from harness.commands.check import as_named, preflight_check
-from harness.commands.context import Context
-from harness.commands.target import check_method, make_setup
 from harness.core.errors import HarnessError
-from harness.core.findings import Finding, Kind, Verdict, verdict_of, without_repeats
-from harness.core.jobs import InspectJob, KernelLaunch
+from harness.core.findings import Finding, Kind, Verdict
+from harness.core.jobs import KernelLaunch
 from harness.core.problem import Problem, Spec, label, shape_of
 from harness.core.profile import Profile, profiles_of
-from harness.core.results import Check, Counts, Environment
+from harness.core.results import Check, Counts
 from harness.core.variant import Variant
+from harness.places.context import Context
+from harness.places.emulator import Emulator
 
 # How many times larger than the listed cases another one may be. The emulator's time grows with it.
 MAX_GROWTH = 10
@@ -59,53 +58,28 @@ def choose_cases(problem: Problem, shapes: Sequence[str]) -> tuple[Spec, ...]:
 
 
 def inspect_variants(
-    context: Context, variants: Sequence[Variant], environment: Environment, cases: tuple[Spec, ...]
+    context: Context, variants: Sequence[Variant], cases: tuple[Spec, ...]
 ) -> list[Inspection]:
-    method = check_method(context.problem)
-    checks, jobs = [], {}
-    for at, variant in enumerate(variants):
-        check, runnable = preflight_check(context.problem, variant, environment, method)
-        checks.append(check)
-        if runnable:
-            jobs[at] = InspectJob(
-                make_setup(context, variant, environment, context.problem.benchmark_timeout_s),
-                cases,
-            )
-
-    launches: dict[int, list[KernelLaunch]] = {}
-    if jobs:
-        names = " and ".join(variants[at].name for at in jobs)
-        context.progress.step(f"running {names} on the emulator")
-    for done, outcome in context.executor.run_all(list(jobs.values())):
-        at, report = list(jobs)[done], outcome.report
-        _require_inputs(context.problem, cases, report.findings)
-        launches[at] = report.launches
-        checks[at] = replace(
-            checks[at],
-            findings=(*checks[at].findings, *without_repeats(report.findings)),
-            cases=tuple(report.cases),
-            stdout=outcome.stdout,
-            stderr=outcome.stderr,
-        )
-    return [
-        Inspection(
-            variant,
-            as_named(check, variant),
-            tuple(_inspect_cases(cases, check, launches.get(at, []))),
-        )
-        for at, (variant, check) in enumerate(zip(variants, checks, strict=True))
-    ]
+    inspections = []
+    for variant, (check, launches) in zip(
+        variants, Emulator(context).inspect(variants, cases), strict=True
+    ):
+        _require_inputs(context.problem, cases, check.findings)
+        inspections.append(Inspection(variant, check, tuple(_cases(cases, check, launches))))
+    return inspections
 
 
-def _inspect_cases(
+def _cases(
     specs: Sequence[Spec], check: Check, launches: Sequence[KernelLaunch]
 ) -> Iterator[InspectedCase]:
     """The worker takes the cases in order, so if it died, the first without a result did that."""
-    died = verdict_of(f for f in check.findings if f.kind in (Kind.CRASH, Kind.TIMEOUT))
-    results = [(case.verdict, case.counts) for case in check.cases]
-    results += [(Verdict.FAIL, None)] * (died is Verdict.FAIL)
-    results += [(Verdict.UNCHECKED, None)] * len(specs)
-    for spec, (verdict, counts) in zip(specs, results, strict=False):
+    died = any(error.kind in (Kind.CRASH, Kind.TIMEOUT) for error in check.errors)
+    for at, spec in enumerate(specs):
+        verdict, counts = Verdict.UNCHECKED, None
+        if at < len(check.cases):
+            verdict, counts = check.cases[at].verdict, check.cases[at].counts
+        elif at == len(check.cases) and died:
+            verdict = Verdict.FAIL
         profiles = profiles_of([each for each in launches if label(each.spec) == label(spec)])
         yield InspectedCase(spec, verdict, counts, profiles)
 

@@ -6,19 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from harness.commands.context import Context
-from harness.commands.records import known_checks, known_timings
-from harness.commands.winner import verdict_for
 from harness.core.findings import Verdict
 from harness.core.problem import Problem, Spec
-from harness.core.results import Check, Counts, Environment, Method, Timing, Where
-from harness.core.standings import Standings, rank
-from harness.core.uploads import Upload
+from harness.core.results import Check, Counts, Environment, Method, Timing
+from harness.core.standings import Standings
+from harness.core.uploads import Upload, best_ranked
 from harness.core.variant import Variant
 from harness.ledger.checks import last_checked_hashes
 from harness.ledger.lineage import Lineage, all_lineage
 from harness.ledger.uploads import find_uploads
-from harness.popcorn.account import server_url
+from harness.places.context import Context
+from harness.places.records import Records, known_timings
+from harness.popcorn.account import current_account, server_url
 from harness.workspace.variants import all_variants
 
 
@@ -45,8 +44,11 @@ class Overview:
     lineage: Mapping[str, Lineage]
     # The names of those that have changed since they were last checked.
     edited: frozenset[str]
-    # By variant name: its newest check in each environment.
+    # By variant name: the evidence that stands, for every GPU.
     checks: Mapping[str, Sequence[Check]]
+    # The GPU of the first standings, or else the board's; and each variant's verdict for it.
+    gpu: str
+    verdicts: Sequence[Verdict]
     # One for each environment and method, never compared: the board's GPU first, then the fullest.
     standings: Sequence[Standings]
     # Fewest instructions first. Those that leave all their work to torch come last.
@@ -55,29 +57,30 @@ class Overview:
     timings: Sequence[Timing]
     # To any server. Everything else above leaves out what other servers said.
     uploads: Sequence[Upload]
-    server: str
+    best: Upload | None
 
 
 def gather_overview(context: Context) -> Overview:
     ledger, problem = context.ledger, context.problem
     variants = all_variants(context.workspace)
     hashes = {variant.name: variant.digest for variant in variants}
-    by_source = known_checks(context)
-    checks = {name: by_source.get(digest, []) for name, digest in hashes.items()}
+    records = Records(context, variants)
+    checks = {variant.name: _standing(records, variant) for variant in variants}
     timings = known_timings(context)
-
-    def standings_of(gpu: str, times: Sequence[Timing]) -> Standings | None:
-        passed = (name for name in hashes if verdict_for(checks[name], gpu) is Verdict.PASS)
-        return rank({name: hashes[name] for name in passed}, times)
 
     groups: dict[tuple[Environment, Method], list[Timing]] = defaultdict(list)
     for timing in reversed(timings):  # so that the groups come newest first
         groups[timing.environment, timing.method].append(timing)
-    ranked = (standings_of(environment.gpu, group) for (environment, _), group in groups.items())
+    ranked = (
+        records.standings(environment.gpu, group) for (environment, _), group in groups.items()
+    )
     standings = sorted(
         filter(None, ranked),
         key=lambda each: (each.environment.gpu != problem.gpu, -len(each.entries)),
     )
+    gpu = standings[0].environment.gpu if standings else problem.gpu
+    uploads, server = find_uploads(ledger, problem.board), server_url()
+    to_this_server = (upload for upload in uploads if upload.server == server)
     return Overview(
         problem=problem,
         made=datetime.now(UTC),
@@ -89,20 +92,32 @@ def gather_overview(context: Context) -> Overview:
             if hashes.get(name) != digest
         ),
         checks=checks,
+        gpu=gpu,
+        verdicts=[records.judge(variant, gpu).verdict for variant in variants],
         standings=standings,
         counted=sorted(
             _counted(checks), key=lambda each: each.total("wave_instructions") or math.inf
         ),
         timings=timings,
-        uploads=find_uploads(ledger, problem.board),
-        server=server_url(),
+        uploads=uploads,
+        best=best_ranked(to_this_server, problem.gpu, current_account()),
     )
+
+
+def _standing(records: Records, variant: Variant) -> list[Check]:
+    """What the verdicts rest on, and why any place that was asked gave none."""
+    evidence = records.evidence(variant)
+    judgements = [records.judge(variant, gpu) for gpu in {c.environment.gpu for c in evidence}]
+    kept = {id(check) for each in judgements for check in (*each.failures, *each.passes)}
+    newest = {(check.place, check.environment.gpu): check for check in reversed(evidence)}
+    kept |= {id(check) for check in newest.values()}
+    return [check for check in evidence if id(check) in kept]
 
 
 def _counted(checks: Mapping[str, Sequence[Check]]) -> Iterator[Counted]:
     for name, each in checks.items():
-        check = next((check for check in each if check.environment.on is Where.EMULATOR), None)
-        if check and check.verdict is Verdict.PASS:
+        for check in each:
             cases = tuple((c.spec, c.counts) for c in check.cases if c.benchmark and c.counts)
-            if cases:
+            if cases and check.verdict is Verdict.PASS:
                 yield Counted(name, check.environment, cases)
+                break

@@ -2,23 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from filelock import Timeout
-
-from harness.commands.connection import Connection, Table, fetch_table, require_gpu
-from harness.commands.context import Context
-from harness.commands.following import follow, poll_interval_s, refresh, upload_lock
 from harness.core.errors import Exit, HarnessError
 from harness.core.findings import Verdict
 from harness.core.problem import Problem
-from harness.core.uploads import OPEN_STATES, Pool, Upload
+from harness.core.uploads import OPEN_STATES, QUOTA_WINDOW, Pool, Upload, best_ranked
 from harness.ledger.uploads import find_uploads
-from harness.popcorn.account import read_id, server_url
+from harness.places.board import following
+from harness.places.board.connection import Connection, Rankings, fetch_rankings, require_board_gpu
+from harness.places.context import Context
+from harness.popcorn.account import current_account, read_id, server_url
 from harness.popcorn.client import Client
-from harness.popcorn.replies import Board, Listed, ServiceFault
-
-QUOTA_WINDOW = timedelta(hours=1)
+from harness.popcorn.replies import BoardInfo, Listed, ServiceFault, Submission
 
 
 @dataclass(frozen=True)
@@ -37,13 +33,16 @@ class PoolUse:
 class Status:
     problem: Problem
     server: str
+    account: str
     # None if the server did not answer.
-    board: Board | None = None
-    table: Table | None = None
+    board: BoardInfo | None = None
+    rankings: Rankings | None = None
     # The user's newest submissions as the server lists them, wherever they were sent from.
     listed: Sequence[Listed] = ()
     # Oldest first.
     uploads: Sequence[Upload] = ()
+    # This workspace's best ranked upload of the user's own.
+    best: Upload | None = None
     # Those that were open, as they are now.
     resumed: list[Upload] = field(default_factory=list)
     # Why something above is missing.
@@ -54,18 +53,9 @@ class Status:
         return self.board.deadline if self.board else self.problem.deadline
 
     @property
-    def best(self) -> Upload | None:
-        """This workspace's best ranked upload."""
-        ranked = [
-            (each.result.ranked_score_ns, each.number, each)
-            for each in self.uploads
-            if each.result and each.result.ranked_score_ns and each.gpu == self.problem.gpu
-        ]
-        return min(ranked)[2] if ranked else None
-
-    @property
     def quotas(self) -> list[PoolUse]:
-        return [_use(pool, [u for u in self.uploads if u.mode.pool is pool]) for pool in Pool]
+        ours = [u for u in self.uploads if u.may_be_from(self.account) and not u.deleted]
+        return [_use(pool, [u for u in ours if u.mode.pool is pool]) for pool in Pool]
 
     @property
     def sent_from_elsewhere(self) -> int:
@@ -85,26 +75,27 @@ class Status:
 
 def board_status(context: Context, wait: bool) -> Status:
     """Whatever can be had: with no id the public part, and with no server the ledger's."""
-    poll_interval_s()
+    following.poll_interval_s()
     problem = context.problem
-    status = Status(problem, server_url())
+    status = Status(problem, server_url(), current_account())
     status.uploads = find_uploads(context.ledger, problem.board, status.server)
     status.resumed = [each for each in status.uploads if each.state in OPEN_STATES]
+    status.best = best_ranked(status.uploads, problem.gpu, status.account)
     try:
         context.progress.step(f"asking {status.server} about {problem.board}")
         status.board = Client(status.server).board(problem.board)
-        client = _sign_in(status)
-        if client.identity:
-            for at, upload in enumerate(status.resumed):
-                status.resumed[at] = _resume(context, client, upload, wait)
-        require_gpu(status.board, problem)
+        connection = Connection(context, _sign_in(status), status.board)
+        if connection.client.identity:
+            _resume_all(connection, status, wait)
+            status.best = _best_on_server(connection, status)
+        require_board_gpu(status.board, problem)
         ids = {each.id for each in status.listed}
-        ids = ids or {each.submission_id for each in status.uploads if each.submission_id}
-        status.table = fetch_table(Connection(client, status.board), problem.gpu, ids)
+        if not status.account:  # with no id at all, the workspace's uploads are all there is
+            ids = {each.submission_id for each in status.uploads if each.submission_id}
+        status.rankings = fetch_rankings(connection, ids)
     except HarnessError as obstacle:
         status.obstacles.append(str(obstacle))
-    current = {each.number: each for each in status.resumed}
-    status.uploads = [current.get(each.number, each) for each in status.uploads]
+    status.uploads = find_uploads(context.ledger, problem.board, status.server)
     return status
 
 
@@ -121,17 +112,28 @@ def _sign_in(status: Status) -> Client:
     return client
 
 
-def _resume(context: Context, client: Client, upload: Upload, wait: bool) -> Upload:
-    try:
-        with upload_lock(context, upload.source_hash, wait):
-            # Read again under the lock: another harness may just have finished it.
-            twins = find_uploads(context.ledger, upload.board, upload.server, upload.source_hash)
-            upload = next(each for each in twins if each.number == upload.number)
-            if upload.state not in OPEN_STATES:
-                return upload
-            return (follow if wait else refresh)(context, client, upload)
-    except Timeout:
-        return upload
+def _resume_all(connection: Connection, status: Status, wait: bool) -> None:
+    for at, upload in enumerate(status.resumed):
+        try:
+            status.resumed[at] = following.resume(connection, upload, wait)
+        except following.NotOurs as obstacle:
+            status.obstacles.append(str(obstacle))
+
+
+def _best_on_server(connection: Connection, status: Status) -> Upload | None:
+    """The server knows best whose a submission is, and whether it still has it."""
+    problem, listed = status.problem, {each.id for each in status.listed}
+    uploads = find_uploads(connection.context.ledger, problem.board, status.server)
+    while best := best_ranked(uploads, problem.gpu, account=""):
+        if best.submission_id is None:
+            if best.may_be_from(status.account):
+                break
+        elif best.submission_id in listed or isinstance(
+            following.look_up(connection, best), Submission
+        ):
+            break
+        uploads.remove(best)
+    return best
 
 
 def _use(pool: Pool, uploads: Sequence[Upload]) -> PoolUse:

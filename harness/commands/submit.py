@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.commands.bench import Assessment
-from harness.commands.choice import Choice, check_locally, choose, time_locally, time_on_board
-from harness.commands.connection import Connection, Table, connect, fetch_table
-from harness.commands.context import Context
-from harness.commands.delivery import Delivery, Manner, deliver
-from harness.commands.remote import remote_environment
+from harness.commands.shortlist import Shortlist, shortlist_of, with_missing_times
+from harness.core.assessment import Assessment, Result
 from harness.core.errors import Exit, HarnessError, NoVerdict, Refused
-from harness.core.findings import Verdict
+from harness.core.findings import Finding, Kind, Verdict
 from harness.core.problem import Problem
-from harness.core.results import Environment
-from harness.core.uploads import Ending, Mode, Upload, Via
+from harness.core.results import Basis, Coverage, Environment
+from harness.core.uploads import Ending, Mode, PlannedUpload, UploadOptions
 from harness.core.variant import Variant
-from harness.popcorn.official_cli import find_program
+from harness.core.verdict import OVERRIDABLE, Judgement
+from harness.places.board.connection import Rankings, fetch_rankings
+from harness.places.board.place import Board
+from harness.places.board.sending import Delivery, deliver, require_usable
+from harness.places.context import Context
 from harness.workspace.variants import find_variant, select_variants
 
 _EXIT = {Verdict.PASS: Exit.OK, Verdict.FAIL: Exit.FAILED, Verdict.UNCHECKED: Exit.NO_VERDICT}
@@ -26,15 +26,7 @@ class Request:
     # None asks for the winner.
     name: str | None
     mode: Mode
-    manner: Manner
-    dry_run: bool
-
-
-@dataclass(frozen=True)
-class PlannedUpload:
-    # None stands for whichever variant the runs before it show to be fastest.
-    variant: Variant | None
-    mode: Mode
+    options: UploadOptions
 
 
 @dataclass(frozen=True)
@@ -44,11 +36,10 @@ class Submitted:
     problem: Problem
     request: Request
     environment: Environment
-    local: Assessment
-    choice: Choice
+    shortlist: Shortlist
     plan: Sequence[PlannedUpload] = ()
     delivery: Delivery | None = None
-    table: Table | None = None
+    rankings: Rankings | None = None
     stop: HarnessError | None = None
 
     @property
@@ -56,11 +47,14 @@ class Submitted:
         return self.plan[-1].variant if self.plan else None
 
     @property
+    def overridden(self) -> list[Finding]:
+        return self.shortlist.judgements[self.chosen.name].overridden_errors if self.chosen else []
+
+    @property
     def assessment(self) -> Assessment:
-        checks = list(self.choice.checks.values())
         # A variant that was named has beaten nobody.
-        standings = self.choice.standings if self.request.name is None else None
-        return Assessment(self.environment, self.local.variants, checks, standings)
+        standings = self.shortlist.standings if self.request.name is None else None
+        return Assessment(self.environment, self.shortlist.results, standings)
 
     @property
     def status(self) -> Exit:
@@ -70,37 +64,29 @@ class Submitted:
 
 
 def submit(context: Context, request: Request) -> Submitted:
-    environment = remote_environment(context)
-    request.manner.require_usable(request.mode)
-    if request.manner.via is Via.CLI and not request.dry_run:
-        find_program()
+    board, dry_run = Board(context, request.options), request.options.dry_run
+    require_usable(request.options, request.mode)
     if request.name is None:
         variants = _written_for_the_board(context)
-        # Before the checks, which take minutes from cold.
-        connection = None if request.dry_run else connect(context)
+        board.require_open()  # before the checks, which take minutes from cold
     else:
-        variants, connection = [find_variant(context.workspace, request.name)], None
+        variants = [find_variant(context.workspace, request.name)]
 
-    local = check_locally(context, variants)
-    if connection and request.mode is Mode.LEADERBOARD:
-        local = time_locally(context, local)
-        choice = time_on_board(context, connection.client, local, request.manner)
-    else:
-        choice = choose(context, local)
+    shortlist = shortlist_of(board, variants, board.screener.check(variants))
+    if request.name is None and request.mode is Mode.LEADERBOARD and not dry_run:
+        shortlist = with_missing_times(board, shortlist)
     # `again` gives a file that only the board has failed another try. Nothing else does.
-    if request.name and request.manner.again and local.checks[0].verdict is not Verdict.FAIL:
-        choice = replace(choice, candidates=variants)
+    if request.name and request.options.again and _only_the_board_fails(shortlist, variants[0]):
+        shortlist = replace(shortlist, candidates=variants)
 
-    submitted = Submitted(context.problem, request, environment, local, choice)
-    if not choice.candidates:
-        return replace(submitted, stop=_refusal(local))
-    if choice.obstacles and choice.to_benchmark and not choice.standings:
-        reason = next(iter(choice.obstacles.values()))
+    submitted = Submitted(context.problem, request, board.environment, shortlist)
+    if not shortlist.candidates:
+        return replace(submitted, stop=_refusal(shortlist))
+    if shortlist.obstacles and shortlist.to_benchmark and not shortlist.standings:
+        reason = next(iter(shortlist.obstacles.values()))
         return replace(submitted, stop=NoVerdict(f"no variant has a time to win with: {reason}"))
-    submitted = replace(submitted, plan=_plan(request, choice))
-    if request.dry_run:
-        return submitted
-    return _carry_out(context, connection or connect(context), submitted)
+    submitted = replace(submitted, plan=_plan(request, shortlist))
+    return submitted if dry_run else _carry_out(board, submitted)
 
 
 def _written_for_the_board(context: Context) -> list[Variant]:
@@ -113,55 +99,87 @@ def _written_for_the_board(context: Context) -> list[Variant]:
     )
 
 
-def _refusal(local: Assessment) -> Refused:
-    if len(local.variants) > 1:
+def _only_the_board_fails(shortlist: Shortlist, variant: Variant) -> bool:
+    failures = shortlist.judgements[variant.name].failures
+    return all(check.environment.basis is Basis.BOARD for check in failures)
+
+
+def _refusal(shortlist: Shortlist) -> Refused:
+    if len(shortlist.results) > 1:
         return Refused("every variant for this board has failed, so none is submitted. Fix one.")
-    name = local.variants[0].name
-    if local.checks[0].verdict is Verdict.FAIL:
-        return Refused(f"{name} fails its check, so it was not sent. Fix its errors.")
-    return Refused(
-        f"the board has already failed {name}, so it was not sent. Fix it, or send the same "
-        f"bytes with `harness submit {name} --again`."
+    variant = shortlist.results[0].variant
+    if _only_the_board_fails(shortlist, variant):
+        return Refused(
+            f"the board has already failed {variant.name}, so it was not sent. Fix it, or send the "
+            f"same bytes with `harness submit {variant.name} --again`."
+        )
+    judgement = shortlist.judgements[variant.name]
+    ours = [each for each in judgement.failures if each.environment.basis is not Basis.BOARD]
+    kinds = {error.kind for check in (*ours, *judgement.overridden) for error in check.errors}
+    advice = "Fix its errors."
+    if kinds.issubset(OVERRIDABLE):
+        flags = " ".join(f"--despite {kind}" for kind in sorted(kinds))
+        advice += f" If the harness is wrong about them, `{flags}` lets the board judge."
+    return Refused(f"{variant.name} fails its check, so it was not sent. {advice}")
+
+
+def _plan(request: Request, shortlist: Shortlist) -> list[PlannedUpload]:
+    leader, mode = shortlist.candidates[0], request.mode
+    if mode is Mode.LEADERBOARD and request.options.dry_run and shortlist.to_benchmark:
+        runs = [PlannedUpload(v, Mode.BENCHMARK, request.options) for v in shortlist.to_benchmark]
+        return [*runs, PlannedUpload(None, mode, request.options)]
+    judgement = shortlist.judgements[leader.name]
+    result = next(each for each in shortlist.results if each.variant is leader)
+    first = _before_ranking(result, judgement) if mode is Mode.LEADERBOARD else []
+    overridden = tuple(sorted({error.kind for error in judgement.overridden_errors}))
+    options = replace(request.options, despite=overridden)
+    return [PlannedUpload(leader, each, options) for each in (*first, mode)]
+
+
+def _before_ranking(result: Result, judgement: Judgement) -> list[Mode]:
+    """The cheap runs that the board must pass before the hour's one ranked run is spent."""
+    modes = [] if judgement.has_passed_tests else [Mode.TEST]
+    # Test mode runs neither KernelGuard nor the benchmark cases.
+    unscreened = any(f.kind is Kind.KERNELGUARD_UNKNOWN for f in result.check.findings)
+    doubted = any(
+        all(case.verdict is Verdict.PASS for case in check.cases if not case.benchmark)
+        and any(error.kind is not Kind.STALE_CACHE for error in check.errors)
+        for check in judgement.overridden
     )
+    if (unscreened or doubted) and judgement.basis_for(Coverage.BENCHMARKS) is not Basis.BOARD:
+        modes.append(Mode.BENCHMARK)
+    return modes
 
 
-def _plan(request: Request, choice: Choice) -> list[PlannedUpload]:
-    leader, mode = choice.candidates[0], request.mode
-    if mode is not Mode.LEADERBOARD:
-        return [PlannedUpload(leader, mode)]
-    if request.dry_run and choice.to_benchmark:
-        timing_runs = [PlannedUpload(each, Mode.BENCHMARK) for each in choice.to_benchmark]
-        return [*timing_runs, PlannedUpload(None, mode)]
-    # The hour's one ranked run is not spent on a file that nothing has run.
-    unchecked = choice.checks[leader.name].verdict is Verdict.UNCHECKED
-    return [PlannedUpload(leader, each) for each in ((Mode.TEST, mode) if unchecked else (mode,))]
-
-
-def _carry_out(context: Context, connection: Connection, submitted: Submitted) -> Submitted:
-    request, variant = submitted.request, submitted.chosen
+def _carry_out(board: Board, submitted: Submitted) -> Submitted:
+    variant, progress, connection = submitted.chosen, board.context.progress, board.connection
     assert variant
+    for error in submitted.overridden:
+        progress.note(f"Overriding {variant.name}'s {error.kind}: {error.message}")
     for planned in submitted.plan:
-        if planned.mode is not request.mode:
-            context.progress.note(f"{variant.name} is unchecked, so the board tests it first.")
+        if planned.mode is not submitted.request.mode:
+            progress.note(f"The board tests {variant.name} first, in {planned.mode} mode.")
         try:
-            delivery = deliver(context, connection.client, variant, planned.mode, request.manner)
+            delivery = deliver(connection, variant, planned.mode, planned.options)
         except HarnessError as stop:
             return replace(submitted, stop=stop)
         if delivery.upload.verdict is not Verdict.PASS:
             break
-    # With rivals, the standings shown stay those by which the variant was chosen.
-    now, choice = choose(context, submitted.local), submitted.choice
-    choice = replace(choice, checks=now.checks) if len(choice.candidates) > 1 else now
-    table = _table_after(context, connection, delivery.upload)
-    return replace(submitted, choice=choice, delivery=delivery, table=table)
-
-
-def _table_after(context: Context, connection: Connection, upload: Upload) -> Table | None:
-    if upload.outcome is not Ending.RANKED:
-        return None
-    ids = [upload.submission_id] if upload.submission_id else []
+    before = submitted.shortlist
+    variants, checks = zip(*((each.variant, each.check) for each in before.results), strict=True)
+    after = shortlist_of(board, variants, checks)
+    if before.candidates[1:]:
+        # With rivals, the standings shown stay those by which the variant was chosen.
+        passed = {each.variant.name for each in after.results if each.verdict is Verdict.PASS}
+        standings = before.standings
+        standings = standings and replace(standings, unproven=standings.unproven - passed)
+        after = replace(before, results=after.results, standings=standings)
+    submitted = replace(submitted, shortlist=after, delivery=delivery)
+    if delivery.upload.outcome is not Ending.RANKED:
+        return submitted
     try:
-        return fetch_table(connection, upload.gpu, ids)
+        ids = list(filter(None, [delivery.upload.submission_id]))
+        return replace(submitted, rankings=fetch_rankings(connection, ids))
     except HarnessError as fault:
-        context.progress.note(f"The rank is not known: {fault}")
-        return None
+        progress.note(f"The rank is not known: {fault}")
+        return submitted

@@ -3,16 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from harness.commands.context import Context
-from harness.commands.records import known_checks, known_timings
-from harness.commands.winner import verdict_for
 from harness.core.findings import Verdict
 from harness.core.problem import Problem
-from harness.core.results import Check, Method, Timing
+from harness.core.results import Basis, Method, Timing
 from harness.core.standings import current_score
 from harness.core.variant import Variant, split_name
 from harness.ledger.checks import last_checked_hashes
 from harness.ledger.lineage import Lineage, all_lineage, set_lineage
+from harness.places.context import Context
+from harness.places.records import Records, known_timings
 from harness.workspace.starter import make_starter
 from harness.workspace.variants import (
     all_variants,
@@ -38,6 +37,7 @@ class Version:
     verdict: Verdict | None
     # The GPU that the verdict is for.
     checked_for: str | None
+    basis: Basis | None
     # Whether the file has changed since it was last checked.
     edited: bool
     best: BestTime | None
@@ -59,7 +59,7 @@ def new_version(context: Context, name: str, source: str | None) -> tuple[Varian
 
 def list_versions(context: Context) -> list[Version]:
     ledger, problem = context.ledger, context.problem
-    checks = known_checks(context)
+    records = Records(context, all_variants(context.workspace))
     checked, lineage = last_checked_hashes(ledger), all_lineage(ledger)
     timings = defaultdict(list)
     for timing in known_timings(context):
@@ -69,20 +69,24 @@ def list_versions(context: Context) -> list[Version]:
             variant,
             variant.gpus(problem.gpu),
             lineage.get(variant.name),
-            *_verdict(checks.get(variant.digest, []), problem),
+            *_verdict(records, variant, problem),
             edited=checked.get(variant.name, variant.digest) != variant.digest,
             best=_best_time(timings[variant.digest], problem),
         )
-        for variant in all_variants(context.workspace)
+        for variant in records.variants
     ]
 
 
-def _verdict(checks: list[Check], problem: Problem) -> tuple[Verdict | None, str | None]:
+def _verdict(
+    records: Records, variant: Variant, problem: Problem
+) -> tuple[Verdict | None, str | None, Basis | None]:
     """The verdict for the board's GPU if there is one, or else the newest for any GPU."""
-    for gpu in (problem.gpu, *(check.environment.gpu for check in checks)):
-        if (verdict := verdict_for(checks, gpu)) is not Verdict.UNCHECKED:
-            return verdict, gpu
-    return (Verdict.UNCHECKED if checks else None), None
+    evidence = records.evidence(variant)
+    for gpu in (problem.gpu, *(check.environment.gpu for check in evidence)):
+        judgement = records.judge(variant, gpu)
+        if judgement.verdict is not Verdict.UNCHECKED:
+            return judgement.verdict, gpu, judgement.basis
+    return (Verdict.UNCHECKED if evidence else None), None, None
 
 
 def _best_time(timings: list[Timing], problem: Problem) -> BestTime | None:

@@ -1,13 +1,12 @@
 """The evaluator's `key: value` lines for one phase, as a result for each case."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from harness.core.findings import Verdict
 from harness.core.problem import Spec
-from harness.core.results import CaseTime
+from harness.core.results import LONGEST_TIME_NS, CaseTime
 from harness.core.uploads import BoardCase
 
 _SPEC_KEY = re.compile(r"(test|benchmark)\.([0-9]{1,6})\.spec")
@@ -66,5 +65,5 @@ def _time(result: Mapping[str, str], prefix: str, spec: Spec) -> CaseTime | None
         mean_ns, error_ns, runs = (float(result[prefix + key]) for key in ("mean", "err", "runs"))
     except (KeyError, ValueError):
         return None
-    usable = mean_ns > 0 and all(map(math.isfinite, (mean_ns, error_ns, runs)))
+    usable = mean_ns > 0 and all(0 <= each < LONGEST_TIME_NS for each in (mean_ns, error_ns, runs))
     return CaseTime(spec, mean_ns, error_ns, int(runs)) if usable else None

@@ -73,10 +73,18 @@ class Kind(StrEnum):
     OUTPUT_FLOOD = "output-flood"
     HARNESS_FAULT = "harness-fault"
     SERVICE = "service"
+    KERNELGUARD_UNKNOWN = "kernelguard-unknown"
 
 
 NO_VERDICT_KINDS = frozenset(
-    {Kind.UNSUPPORTED, Kind.OTHER_GPU, Kind.OUTPUT_FLOOD, Kind.HARNESS_FAULT, Kind.SERVICE}
+    {
+        Kind.UNSUPPORTED,
+        Kind.OTHER_GPU,
+        Kind.OUTPUT_FLOOD,
+        Kind.HARNESS_FAULT,
+        Kind.SERVICE,
+        Kind.KERNELGUARD_UNKNOWN,
+    }
 )
 
 

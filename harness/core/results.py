@@ -8,16 +8,27 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from harness.core.findings import Finding, Verdict, verdict_of
+from harness.core.findings import Finding, Severity, Verdict, verdict_of
 from harness.core.problem import Spec
 
-EMULATED_GPU = "MI355X"
+# Eleven days. A longer time, from a server or a ledger, is damage.
+LONGEST_TIME_NS = 1e15
 
 
-class Where(StrEnum):
-    EMULATOR = "emulator"
+class Basis(StrEnum):
+    """What ran, from the weakest ground for a verdict to the strongest."""
+
+    LOGIC = "logic"  # an NVIDIA file's logic, as gfx950 code on the emulator
+    MACHINE_CODE = "machine-code"  # the GPU's own machine code, on the emulator
     GPU = "gpu"
-    REMOTE = "remote"
+    BOARD = "board"
+
+
+class Coverage(StrEnum):
+    TESTS = "tests"
+    BENCHMARKS = "benchmarks"
+    # New inputs for every call, as in the ranked phase.
+    FRESH_INPUTS = "fresh-inputs"
 
 
 class Method(StrEnum):
@@ -32,11 +43,13 @@ class Method(StrEnum):
 
 @dataclass(frozen=True)
 class Environment:
-    on: Where
+    # The word for it in `--on`.
+    on: str
     # The name that boards use, such as `H100`.
     gpu: str
     # Whatever else can change a result: the exact device and library versions, or the server.
     details: str
+    basis: Basis
 
     @property
     def key(self) -> str:
@@ -76,6 +89,8 @@ def _now() -> datetime:
 
 @dataclass(frozen=True)
 class Check:
+    """Evidence: what one place saw of one source. `core.verdict` weighs all of it."""
+
     variant: str
     source_hash: str
     problem_hash: str
@@ -88,11 +103,18 @@ class Check:
     cold_start_s: float | None = None
     stdout: str = ""
     stderr: str = ""
+    place: str = ""
+    # Empty if nothing was run.
+    covers: frozenset[Coverage] = frozenset()
     created: datetime = field(default_factory=_now)
 
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self.findings)
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity is Severity.ERROR]
 
 
 @dataclass(frozen=True)
@@ -122,3 +144,8 @@ class Timing:
     # An empty kernel's time under the same method, where it was measured.
     floor_ns: float | None = None
     created: datetime = field(default_factory=_now)
+
+    def __post_init__(self) -> None:
+        times_ns = self.score_ns, *(case.mean_ns for case in self.cases)
+        if not all(0 < time_ns < LONGEST_TIME_NS for time_ns in times_ns):
+            raise ValueError("a time is out of range")

@@ -2,25 +2,25 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.core.problem import Spec
-from harness.core.results import Environment, Method, Timing, Where
-from harness.core.statistics import Estimate, Gap, Rounds, Speed, estimate, gap
+from harness.core.results import Basis, Environment, Method, Timing
+from harness.core.statistics import Gap, Interval, Rounds, Speed, gap, interval_of
 
 
 @dataclass(frozen=True)
-class CaseEstimate:
+class CaseInterval:
     spec: Spec
-    mean_ns: Estimate
+    mean_ns: Interval
 
 
 @dataclass(frozen=True)
 class Standing:
     variant: str
-    score_ns: Estimate
-    cases: tuple[CaseEstimate, ...]
+    score_ns: Interval
+    cases: tuple[CaseInterval, ...]
     rounds: int
     # Against the leader. The leader's own is against its closest rival; None if it has none.
     gap: Gap | None
@@ -33,6 +33,8 @@ class Standings:
     # Lowest score first.
     entries: tuple[Standing, ...]
     floor_ns: float | None
+    # Entries that have not failed, but have not passed either, and so cannot win.
+    unproven: frozenset[str] = frozenset()
 
     @property
     def leader(self) -> Standing:
@@ -46,10 +48,14 @@ class Standings:
 
     @property
     def winner(self) -> str | None:
-        return self.leader.variant if len(self.contenders) == 1 else None
+        if self.contenders[1:] or self.leader.variant in self.unproven:
+            return None
+        return self.leader.variant
 
 
-def rank(candidates: Mapping[str, str], timings: Iterable[Timing]) -> Standings | None:
+def rank(
+    candidates: Mapping[str, str], timings: Iterable[Timing], unproven: Collection[str] = ()
+) -> Standings | None:
     """Rank the candidates (name to source hash) that have timings; None if none has.
 
     Only times from one environment and method are comparable. Of several such sets, the one that
@@ -70,7 +76,9 @@ def rank(candidates: Mapping[str, str], timings: Iterable[Timing]) -> Standings 
     used = {name: _current(group[key]) for name, key in candidates.items() if key in group}
     floors = [t.floor_ns for each in used.values() for t in each if t.floor_ns]
     floor_ns = statistics.median(floors) if floors else None
-    return Standings(environment, method, _entries(used), floor_ns)
+    return Standings(
+        environment, method, _entries(used), floor_ns, frozenset(used.keys() & unproven)
+    )
 
 
 def rounds_of(timings: Iterable[Timing]) -> Rounds:
@@ -85,14 +93,14 @@ def current_score(timings: list[Timing]) -> float:
 def _current(timings: list[Timing]) -> list[Timing]:
     """Every board run counts, as they are scarce. Locally the newest comparison stands alone."""
     newest = max(timings, key=lambda timing: timing.created)
-    if newest.environment.on is Where.REMOTE:
+    if newest.environment.basis is Basis.BOARD:
         return timings
     return [timing for timing in timings if timing.comparison == newest.comparison]
 
 
 def _entries(used: Mapping[str, Sequence[Timing]]) -> tuple[Standing, ...]:
     rounds = {name: rounds_of(timings) for name, timings in used.items()}
-    scores = {name: estimate(each) for name, each in rounds.items()}
+    scores = {name: interval_of(each) for name, each in rounds.items()}
     leader, *rest = sorted(used, key=lambda name: (scores[name].value, name))
     gaps: dict[str, Gap | None] = {name: gap(rounds[name], rounds[leader]) for name in rest}
     leads = (gap(rounds[leader], rounds[name]) for name in rest)
@@ -105,13 +113,13 @@ def _entries(used: Mapping[str, Sequence[Timing]]) -> tuple[Standing, ...]:
     )
 
 
-def _cases(timings: Sequence[Timing]) -> tuple[CaseEstimate, ...]:
+def _cases(timings: Sequence[Timing]) -> tuple[CaseInterval, ...]:
     detailed = [timing for timing in timings if timing.cases]
     keys = [(timing.comparison, timing.round) for timing in detailed]
     return tuple(
-        CaseEstimate(
+        CaseInterval(
             column[0].spec,
-            estimate({key: case.mean_ns for key, case in zip(keys, column, strict=True)}),
+            interval_of({key: case.mean_ns for key, case in zip(keys, column, strict=True)}),
         )
         for column in zip(*(timing.cases for timing in detailed), strict=True)
     )

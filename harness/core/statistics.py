@@ -32,7 +32,7 @@ class Speed(StrEnum):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Interval:
     value: float
     low: float
     high: float
@@ -42,11 +42,11 @@ class Estimate:
 class Gap:
     """One score over another. The call is made when the ratio's bounds lie on one side of 1."""
 
-    ratio: Estimate
+    ratio: Interval
     call: Speed
 
 
-def estimate(rounds: Rounds) -> Estimate:
+def interval_of(rounds: Rounds) -> Interval:
     """The geometric mean of the rounds, with its 95% interval."""
     logs = _logs(rounds.values())
     level = (1 + INTERVAL_LEVEL) / 2
@@ -76,8 +76,8 @@ def _logs(values: Iterable[float]) -> list[float]:
     return [math.log(value) for value in values]
 
 
-def _around(centre: float, margin: float) -> Estimate:
-    return Estimate(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+def _around(centre: float, margin: float) -> Interval:
+    return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
 def _occasions(rounds: Rounds) -> int:

@@ -3,13 +3,17 @@
 The ledger stores these classes as JSON, so a new field needs a default and none may be renamed.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from harness.core.findings import Finding, Verdict, verdict_of
+from harness.core.findings import Finding, Kind, Verdict, verdict_of
 from harness.core.problem import Spec
 from harness.core.results import CaseTime
+from harness.core.variant import Variant
+
+QUOTA_WINDOW = timedelta(hours=1)
 
 
 class Pool(StrEnum):
@@ -40,12 +44,38 @@ class Route(StrEnum):
     SSE = "sse"  # one long reply with tracebacks and profiles; hanging up cancels the run
 
 
+@dataclass(frozen=True)
+class UploadOptions:
+    via: Via = Via.HTTP
+    # None takes the one that the official CLI would.
+    route: Route | None = None
+    # On a rate limit.
+    wait: bool = False
+    # Send even if the board has judged these bytes in this mode.
+    again: bool = False
+    # Say what would be sent, and contact no server.
+    dry_run: bool = False
+    despite: tuple[Kind, ...] = ()
+
+    def route_for(self, mode: Mode) -> Route:
+        """Only the SSE route returns a profile."""
+        return self.route or (Route.SSE if mode is Mode.PROFILE else Route.ASYNC)
+
+
+@dataclass(frozen=True)
+class PlannedUpload:
+    # None stands for whichever variant the runs before it show to be fastest.
+    variant: Variant | None
+    mode: Mode
+    options: UploadOptions
+
+
 class State(StrEnum):
     SENDING = "sending"  # the server may or may not have it
     ACCEPTED = "accepted"
     DONE = "done"
     REJECTED = "rejected"
-    LOST = "lost"  # the server was asked, and does not have it
+    LOST = "lost"  # the server was asked, and does not have it or has stopped working on it
 
 
 OPEN_STATES = (State.SENDING, State.ACCEPTED)
@@ -56,6 +86,7 @@ class Ending(StrEnum):
     RANKED = "ranked"
     # The file's fault.
     WRONG_OUTPUT = "wrong-output"
+    COMPILE_ERROR = "compile-error"
     EXCEPTION = "exception"
     TIMEOUT = "timeout"
     RANKED_PHASE_FAILED = "ranked-phase-failed"
@@ -130,6 +161,12 @@ class Upload:
     reason: str = ""
     quota: Quota | None = None
     profile_files: tuple[str, ...] = ()
+    # A one-way hash of the id that sent it. Empty if that is not known.
+    account: str = ""
+    # The kinds of error that the user overrode to send it.
+    despite: tuple[Kind, ...] = ()
+    # Whether it was found to have been deleted on the server after it finished.
+    deleted: bool = False
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -139,3 +176,17 @@ class Upload:
     @property
     def outcome(self) -> Ending | State:
         return self.result.ending if self.result else self.state
+
+    def may_be_from(self, account: str) -> bool:
+        return not (account and self.account) or account == self.account
+
+
+def best_ranked(uploads: Iterable[Upload], gpu: str, account: str) -> Upload | None:
+    """The account's upload with the lowest score that still counts."""
+    ranked = [
+        (each.result.ranked_score_ns, each.number, each)
+        for each in uploads
+        if each.result and each.result.ranked_score_ns
+        if each.gpu == gpu and each.may_be_from(account) and not each.deleted
+    ]
+    return min(ranked)[2] if ranked else None

@@ -1,58 +1,48 @@
-"""The table of checks."""
+"""The table of checks: the evidence of every place but the board, whose uploads are its own."""
 
-from collections import defaultdict
+import json
+from collections.abc import Iterable
 
 from pydantic import TypeAdapter
 
-from harness.core.results import Check, Environment
+from harness.core.results import Check
 from harness.ledger.database import Ledger
 
 _CHECK = TypeAdapter(Check)
 
 
 def add_check(ledger: Ledger, check: Check) -> None:
+    # A later row with the same scope makes an earlier one needless to a verdict.
+    scope = " ".join([check.place, check.verdict, *sorted(check.covers)])
     ledger.execute(
-        "INSERT INTO checks (variant, source_hash, problem_hash, environment, method, body)"
-        " VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT INTO checks (variant, source_hash, problem_hash, environment, method, scope, body)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
         (
             check.variant,
             check.source_hash,
             check.problem_hash,
             check.environment.key,
             check.method,
+            scope,
             _CHECK.dump_json(check).decode(),
         ),
     )
 
 
-def find_check(
-    ledger: Ledger, source_hash: str, problem_hash: str, environment: Environment, method: str
-) -> Check | None:
-    """The newest check of exactly this source, problem, environment and method."""
-    row = ledger.execute(
-        "SELECT body FROM checks"
-        " WHERE problem_hash = ? AND source_hash = ? AND environment = ? AND method = ?"
-        " ORDER BY id DESC LIMIT 1",
-        (problem_hash, source_hash, environment.key, method),
-    ).fetchone()
-    return _CHECK.validate_json(row[0]) if row else None
-
-
-def latest_checks(ledger: Ledger, problem_hash: str) -> dict[str, list[Check]]:
-    """For each source hash, its newest check in each environment, newest first."""
-    rows = ledger.execute(
-        "SELECT body FROM checks WHERE id IN"
-        " (SELECT max(id) FROM checks WHERE problem_hash = ? GROUP BY source_hash, environment)"
-        " ORDER BY id DESC",
-        (problem_hash,),
+def find_checks(ledger: Ledger, problem_hash: str, source_hashes: Iterable[str]) -> list[Check]:
+    """The sources' checks, newest first, without those that a later one repeats."""
+    rows = ledger.read(
+        "checks",
+        _CHECK,
+        "id IN (SELECT max(id) FROM checks WHERE problem_hash = ? AND scope IS NOT NULL"
+        " AND source_hash IN (SELECT value FROM json_each(?))"
+        " GROUP BY source_hash, environment, method, scope)",
+        (problem_hash, json.dumps(list(source_hashes))),
     )
-    checks = defaultdict(list)
-    for (body,) in rows:
-        check = _CHECK.validate_json(body)
-        checks[check.source_hash].append(check)
-    return dict(checks)
+    return [check for _, check in rows][::-1]
 
 
 def last_checked_hashes(ledger: Ledger) -> dict[str, str]:
-    """For each variant name, the source hash that it had when it was last checked."""
-    return dict(ledger.execute("SELECT variant, source_hash FROM checks ORDER BY id"))
+    """For each variant name, the source hash that it had when it was last checked or sent."""
+    sent = dict(ledger.execute("SELECT variant, source_hash FROM uploads ORDER BY id"))
+    return sent | dict(ledger.execute("SELECT variant, source_hash FROM checks ORDER BY id"))

@@ -1,25 +1,48 @@
 """Opening the ledger. Every write is one transaction, so a killed harness leaves it whole."""
 
 import sqlite3
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from harness.core.errors import HarnessError
 from harness.ledger.schema import MIGRATIONS
 
-Ledger: TypeAlias = sqlite3.Connection
-
 # How long to wait for another harness that is writing.
 BUSY_TIMEOUT_S = 60
 
+_Record = TypeVar("_Record")
+
+
+class Ledger(sqlite3.Connection):
+    # Is told of each damaged row, once.
+    warn: Callable[[str], None]
+    _damaged: frozenset[tuple[str, int]] = frozenset()
+
+    def read(
+        self, table: str, record: TypeAdapter[_Record], where: str, values: Iterable[object]
+    ) -> Iterator[tuple[int, _Record]]:
+        """The number and the record of each row, oldest first, without the damaged ones."""
+        query = f"SELECT id, CAST(body AS BLOB) FROM {table} WHERE {where} ORDER BY id"
+        for number, body in self.execute(query, tuple(values)).fetchall():
+            try:
+                yield number, record.validate_json(body)
+            except ValidationError:
+                if (table, number) not in self._damaged:
+                    self._damaged |= {(table, number)}
+                    self.warn(f"Row {number} of the ledger's {table} is damaged, and is left out.")
+
 
 @contextmanager
-def open_ledger(path: Path) -> Iterator[Ledger]:
+def open_ledger(path: Path, warn: Callable[[str], None] = warnings.warn) -> Iterator[Ledger]:
     """Open the ledger at `path`, creating or migrating it first if it needs that."""
     try:
-        with closing(sqlite3.connect(path, BUSY_TIMEOUT_S, isolation_level=None)) as ledger:
+        with closing(Ledger(path, BUSY_TIMEOUT_S, isolation_level=None)) as ledger:
+            ledger.warn = warn
             if _version(ledger, path) < len(MIGRATIONS):
                 _migrate(ledger, path)
             yield ledger

@@ -37,4 +37,35 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             source BLOB NOT NULL,
             body TEXT NOT NULL)""",
     ),
+    # Evidence says its basis, its place and what it covered. The board's is read from `uploads`,
+    # so its summaries in `checks` get no scope. An upload's new `account` needs no statement.
+    (
+        "ALTER TABLE checks ADD COLUMN scope TEXT",
+        """UPDATE checks SET scope = CASE
+            WHEN environment LIKE 'emulator|%' THEN 'emulator'
+            WHEN method LIKE 'official-eval%' THEN 'evaluator'
+            WHEN environment LIKE 'gpu|%' THEN 'gpu' END""",
+        """UPDATE checks SET body = json_set(
+            body,
+            '$.place', coalesce(scope, 'board'),
+            '$.environment.basis', CASE coalesce(scope, 'board')
+                WHEN 'emulator' THEN 'machine-code' WHEN 'board' THEN 'board' ELSE 'gpu' END,
+            '$.covers', json(CASE
+                WHEN scope IS NULL THEN '[]'
+                WHEN scope != 'evaluator' OR body LIKE '%"benchmark":true%'
+                    THEN '["tests", "benchmarks", "fresh-inputs"]'
+                WHEN EXISTS (
+                    SELECT 1 FROM timings
+                    WHERE (problem_hash, source_hash) = (checks.problem_hash, checks.source_hash)
+                    AND timings.body LIKE '%"method":"official-eval"%')
+                    AND body NOT LIKE '%"severity":"error"%'
+                    THEN '["tests", "benchmarks", "fresh-inputs"]'
+                ELSE '["tests"]' END))
+            WHERE json_valid(body)""",
+        """UPDATE timings SET body = json_set(
+            body,
+            '$.environment.basis',
+            CASE json_extract(body, '$.environment.on') WHEN 'remote' THEN 'board' ELSE 'gpu' END)
+            WHERE json_valid(body)""",
+    ),
 )

@@ -25,8 +25,5 @@ def add_timings(ledger: Ledger, timings: Iterable[Timing]) -> None:
 
 def find_timings(ledger: Ledger, problem_hash: str, gpu: str | None = None) -> list[Timing]:
     """The problem's timings on one GPU, or on all of them, oldest first."""
-    rows = ledger.execute(
-        "SELECT body FROM timings WHERE problem_hash = ? AND gpu = coalesce(?, gpu) ORDER BY id",
-        (problem_hash, gpu),
-    )
-    return [_TIMING.validate_json(body) for (body,) in rows]
+    where = "problem_hash = ? AND gpu = coalesce(?, gpu)"
+    return [timing for _, timing in ledger.read("timings", _TIMING, where, (problem_hash, gpu))]

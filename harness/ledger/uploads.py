@@ -41,9 +41,12 @@ def find_uploads(
     ledger: Ledger, board: str, server: str | None = None, source_hash: str | None = None
 ) -> list[Upload]:
     """The uploads to a board, oldest first. None stands for any server, or any source."""
-    rows = ledger.execute(
-        "SELECT id, body FROM uploads WHERE board = ?"
-        " AND server = coalesce(?, server) AND source_hash = coalesce(?, source_hash) ORDER BY id",
-        (board, server, source_hash),
-    )
-    return [replace(_UPLOAD.validate_json(body), number=number) for number, body in rows]
+    where = "board = ? AND server = coalesce(?, server) AND source_hash = coalesce(?, source_hash)"
+    rows = ledger.read("uploads", _UPLOAD, where, (board, server, source_hash))
+    return [replace(upload, number=number) for number, upload in rows]
+
+
+def sent_source(ledger: Ledger, upload: Upload) -> bytes:
+    query = "SELECT CAST(source AS BLOB) FROM uploads WHERE id = ?"
+    source: bytes = ledger.execute(query, (upload.number,)).fetchone()[0]
+    return source

@@ -1,5 +1,6 @@
 """Which server to talk to, and the user's id there. Both are found as the popcorn CLI does."""
 
+import hashlib
 import os
 import re
 from urllib.parse import urlsplit
@@ -16,8 +17,13 @@ ID_FILE = "~/.popcorn.yaml"
 REGISTER = "`popcorn register github` (or `discord`)"
 
 
+def configured_url() -> str:
+    """As it is set. Only `server_url` is fit to contact, show or store."""
+    return (os.environ.get(URL_VARIABLE, "").strip() or DEFAULT_URL).rstrip("/")
+
+
 def server_url() -> str:
-    url = (os.environ.get(URL_VARIABLE, "").strip() or DEFAULT_URL).rstrip("/")
+    url = configured_url()
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -47,3 +53,18 @@ def read_id() -> SecretStr:
             f"if you have no account yet, run {REGISTER}."
         )
     return SecretStr(value.strip())
+
+
+def account_of(identity: SecretStr | None) -> str:
+    """A name for an id that tells two apart, and from which neither can be recovered."""
+    if identity is None:
+        return ""
+    return hashlib.sha256(f"account {identity.get_secret_value()}".encode()).hexdigest()[:16]
+
+
+def current_account() -> str:
+    """Empty if there is no usable id."""
+    try:
+        return account_of(read_id())
+    except HarnessError:
+        return ""

@@ -1,10 +1,17 @@
 """The HTTP client. Nothing here retries, so an upload goes out once for each call."""
 
 import difflib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import requests
@@ -13,16 +20,16 @@ from urllib3.exceptions import MaxRetryError
 
 from harness.core.errors import Exit, HarnessError
 from harness.core.uploads import Upload
-from harness.popcorn.account import URL_VARIABLE, server_url
+from harness.popcorn.account import URL_VARIABLE, account_of, server_url
 from harness.popcorn.events import read_events
 from harness.popcorn.rejections import Rejection, one_line, rejection_of
 from harness.popcorn.replies import (
     Accepted,
-    Board,
-    Entry,
-    Job,
+    BoardInfo,
+    BoardJob,
     Listed,
     ListedBoard,
+    ListedEntry,
     ServiceFault,
     Submission,
     error_detail,
@@ -33,16 +40,28 @@ ID_HEADER = "X-Popcorn-Cli-Id"
 # The most that the server lists at once.
 PAGE_SIZE = 100
 CONNECT_TIMEOUT_S = 10
-READ_TIMEOUT_S = 30
-# The SSE route sends a sign of life every 15 s.
+# For a whole reply, however it trickles in.
+REPLY_TIMEOUT_S = 30
+# The same for an upload's, and for each line of the SSE route, which sends one every 15 s.
 UPLOAD_TIMEOUT_S = 60
+# The server stops a job 30 minutes after starting it. A restart can leave one queued for ever.
+JOB_TIMEOUT_S = 45 * 60
+
+_T = TypeVar("_T")
+
+
+class Absent(Enum):
+    """Why the server does not show a submission."""
+
+    DELETED = auto()
+    NOT_OURS = auto()
 
 
 class Unreachable(ServiceFault):
     """No connection was opened, so nothing was sent."""
 
 
-def fetch_board(name: str) -> Board:
+def fetch_board(name: str) -> BoardInfo:
     """A board's deadline, GPUs and whole task, from the configured server. It needs no id."""
     return Client(server_url()).board(name)
 
@@ -52,7 +71,11 @@ class Client:
     url: str
     identity: SecretStr | None = None
 
-    def board(self, name: str) -> Board:
+    @property
+    def account(self) -> str:
+        return account_of(self.identity)
+
+    def board(self, name: str) -> BoardInfo:
         boards = {each.name: each for each in parse(list[ListedBoard], self._get("leaderboards"))}
         if name not in boards:
             close = difflib.get_close_matches(name.lower(), boards, 1)
@@ -60,84 +83,107 @@ class Client:
                 f"Did you mean {close[0]}?" if close else f"It has: {one_line(', '.join(boards))}."
             )
             raise HarnessError(f"{self.url} has no board named {name!r}. {hint}")
-        if not isinstance(board := boards[name], Board):
+        if not isinstance(board := boards[name], BoardInfo):
             raise ServiceFault(f"the server's entry for {name} is unreadable. Upgrade the harness.")
         return board
 
-    def rankings(self, board: Board, gpu: str) -> list[Entry]:
+    def rankings(self, board: BoardInfo, gpu: str) -> list[ListedEntry]:
         # An id is sent only where it is needed: a stale one would be refused anywhere.
         body = self._get("submissions", board.name, gpu, signed=board.visibility != "public")
-        return parse(list[Entry], body)
+        return parse(list[ListedEntry], body)
 
     def submissions(self, board: str, limit: int = PAGE_SIZE, offset: int = 0) -> list[Listed]:
         """The user's submissions, newest first."""
         query = {"leaderboard": board, "limit": limit, "offset": offset}
         return parse(list[Listed], self._get("user", "submissions", signed=True, params=query))
 
-    def submission(self, submission_id: int) -> Submission | None:
-        """None if it was deleted, or belongs to another account."""
-        with self._open("GET", "user", "submissions", str(submission_id), signed=True) as response:
-            # A proxy's 404 must not pass for the server's word that the submission is gone.
-            detail = error_detail(response.content) if response.status_code in (403, 404) else ""
-            if "submission" in detail.lower():
-                return None
-            return parse(Submission, self._checked(response).content)
+    def submission(self, submission_id: int) -> Submission | Absent:
+        response = self._request("GET", "user", "submissions", str(submission_id), signed=True)
+        absent = {403: Absent.NOT_OURS, 404: Absent.DELETED}.get(response.status_code)
+        # A proxy's 404 must not pass for the server's word that the submission is gone.
+        if absent and "submission" in error_detail(response.content).lower():
+            return absent
+        submission = parse(Submission, self._body(response))
+        with suppress(KeyError, ValueError):
+            sent_at = parsedate_to_datetime(response.headers["Date"]).astimezone(UTC)
+            return submission.model_copy(update={"seen_at": sent_at})
+        return submission
 
     def send_async(self, upload: Upload, source: bytes) -> int:
         """Queue the file, and return the submission's id."""
-        with self._post(upload, source, "submission") as response:
-            return parse(Accepted, self._checked(response).content).details.id
+        return parse(Accepted, self._body(self._post(upload, source, "submission"))).details.id
 
-    def send_sse(self, upload: Upload, source: bytes) -> Job:
+    def send_sse(self, upload: Upload, source: bytes) -> BoardJob:
         """Send the file, and hold the connection until its job has ended."""
-        with self._post(upload, source) as response:
-            lines = self._checked(response).iter_lines(chunk_size=None)
-            return read_events(map(self.without_id, lines))
+        response = self._post(upload, source, stream=True)
+        if response.status_code >= 300:
+            self._within(UPLOAD_TIMEOUT_S, lambda: self._body(response))
+        return read_events(self._lines(response))
 
     def without_id(self, text: bytes) -> bytes:
-        """For text that will be shown or stored, in case someone has echoed the id into it."""
+        """Every reply goes through this, in case someone has echoed the id into it."""
         if self.identity is None:
             return text
-        return text.replace(self.identity.get_secret_value().encode(), b"[id]")
+        secret = re.escape(self.identity.get_secret_value().encode())
+        return re.sub(secret, b"[id]", text, flags=re.IGNORECASE)
 
     def _get(self, *path: str, signed: bool = False, **options: Any) -> bytes:
-        with self._open("GET", *path, signed=signed, **options) as response:
-            return self._checked(response).content
+        return self._body(self._request("GET", *path, signed=signed, **options))
 
-    @contextmanager
-    def _post(self, upload: Upload, source: bytes, *prefix: str) -> Iterator[requests.Response]:
+    def _post(
+        self, upload: Upload, source: bytes, *prefix: str, stream: bool = False
+    ) -> requests.Response:
         path = (*prefix, upload.board, upload.gpu, upload.mode)
         files = {"file": (upload.file_name, source)}
-        with self._open("POST", *path, signed=True, files=files, stream=True) as response:
-            yield response
+        return self._request("POST", *path, signed=True, files=files, stream=stream)
 
-    @contextmanager
-    def _open(
-        self, method: str, *path: str, signed: bool, **options: Any
-    ) -> Iterator[requests.Response]:
+    def _request(self, method: str, *path: str, signed: bool, **options: Any) -> requests.Response:
         url = "/".join((self.url, *(quote(part, safe="") for part in path)))
         headers = {ID_HEADER: self.identity.get_secret_value()} if signed and self.identity else {}
-        timeout = (CONNECT_TIMEOUT_S, READ_TIMEOUT_S if method == "GET" else UPLOAD_TIMEOUT_S)
+        limit_s = REPLY_TIMEOUT_S if method == "GET" else UPLOAD_TIMEOUT_S
+        # requests would carry the id header along to wherever a redirect points.
+        options |= {"allow_redirects": False, "timeout": (CONNECT_TIMEOUT_S, limit_s)}
+        return self._within(
+            limit_s, lambda: requests.request(method, url, headers=headers, **options)
+        )
+
+    def _lines(self, response: requests.Response) -> Iterator[bytes]:
+        lines, give_up_s = response.iter_lines(chunk_size=None), time.monotonic() + JOB_TIMEOUT_S
+        while time.monotonic() < give_up_s:
+            line = self._within(UPLOAD_TIMEOUT_S, lambda: next(lines, None))
+            if line is None:
+                return
+            yield self.without_id(line)
+
+    def _within(self, limit_s: float, read: Callable[[], _T]) -> _T:
+        """The time-out of requests starts again with every byte. A thread can be left behind."""
+        future: Future[_T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(read())
+            except Exception as failure:
+                future.set_exception(failure)
+
+        threading.Thread(target=run, daemon=True).start()
         try:
-            # requests would carry the id header along to wherever a redirect points.
-            with requests.request(
-                method, url, headers=headers, timeout=timeout, allow_redirects=False, **options
-            ) as response:
-                yield response
+            return future.result(limit_s)
+        except TimeoutError:
+            raise self._fault(requests.Timeout()) from None
         except requests.RequestException as failure:
             raise self._fault(failure) from None
 
-    def _checked(self, response: requests.Response) -> requests.Response:
-        status = response.status_code
+    def _body(self, response: requests.Response) -> bytes:
+        status, body = response.status_code, self.without_id(response.content)
         if status < 300:
-            return response
+            return body
         if status < 400:
             raise Rejection(
                 f"{self.url} answers with a redirect, which is never followed because the id would "
                 f"go with it. Set {URL_VARIABLE} to the server's own address.",
                 Exit.USAGE,
             )
-        detail = error_detail(self.without_id(response.content))
+        detail = error_detail(body)
         raise rejection_of(status, detail) or ServiceFault(
             f"the server failed with HTTP {status} ({one_line(detail) or 'no reason given'}). "
             "Try again later."

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 from harness.popcorn.rejections import rejection_of
-from harness.popcorn.replies import Job, Reply, Run, ServiceFault, parse
+from harness.popcorn.replies import BoardJob, Reply, Run, ServiceFault, parse
 
 
 class _Process(Reply):
     passed: bool
+    success: bool = True
     result: dict[str, str]
     duration: float | None = None
     exit_code: int | None = None
@@ -42,6 +43,7 @@ class _Phase(Reply):
             stdout=self.run.stdout,
             stderr=self.run.stderr,
             trace=(self.profile.trace if self.profile else None) or "",
+            crashed=not self.run.success,
         )
 
 
@@ -60,7 +62,7 @@ class _ErrorEvent(Reply):
     raw_error: str = ""
 
 
-def read_events(lines: Iterable[bytes]) -> Job:
+def read_events(lines: Iterable[bytes]) -> BoardJob:
     """Read a reply to its end. Raises a Rejection, or a ServiceFault if it breaks off."""
     name = b""
     for line in lines:
@@ -75,19 +77,19 @@ def read_events(lines: Iterable[bytes]) -> Job:
     raise ServiceFault("the server's reply ended before the result.")
 
 
-def error_job(status_code: int, text: str) -> Job:
+def error_job(status_code: int, text: str) -> BoardJob:
     """The job behind an error event. Raises a Rejection if the event came before there was one."""
     if "rejected by KernelGuard" in text:
-        return Job("hacked", text)
+        return BoardJob("hacked", text)
     if rejection := rejection_of(status_code, text):
         raise rejection
-    return Job("timed_out" if "TimeoutError" in text else "failed", text)
+    return BoardJob("timed_out" if "TimeoutError" in text else "failed", text)
 
 
-def _finished(event: _ResultEvent) -> Job:
+def _finished(event: _ResultEvent) -> BoardJob:
     runs = tuple(
         phase.as_run(name, secret=position > 0)
         for position, job in enumerate(event.results)
         for name, phase in job.runs.items()
     )
-    return Job("succeeded", next((job.error for job in event.results if job.error), ""), runs)
+    return BoardJob("succeeded", next((job.error for job in event.results if job.error), ""), runs)

@@ -42,4 +42,4 @@ def guard_findings(text: str) -> list[Finding]:
 
 def _no_verdict(reason: str, detail: str) -> Finding:
     message = f"KernelGuard {reason} on this file, so whether the server accepts it is not known."
-    return warning(Kind.PROBE_SKIPPED, message, detail=detail)
+    return warning(Kind.KERNELGUARD_UNKNOWN, message, detail=detail)

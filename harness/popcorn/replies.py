@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from harness.core.errors import NoVerdict
 from harness.core.problem import Ranking, Spec
+from harness.core.results import LONGEST_TIME_NS
 
 NS_PER_S = 1e9
 FINAL_STATUSES = ("succeeded", "failed", "timed_out", "hacked")
@@ -58,7 +59,7 @@ class BoardTask(Reply):
     multi_gpu: bool = False
 
 
-class Board(Reply):
+class BoardInfo(Reply):
     name: str
     deadline: Time
     gpu_types: tuple[str, ...]
@@ -77,7 +78,7 @@ class OtherBoard(Reply):
     name: str
 
 
-ListedBoard = Annotated[Board | OtherBoard, Field(union_mode="left_to_right")]
+ListedBoard = Annotated[BoardInfo | OtherBoard, Field(union_mode="left_to_right")]
 
 
 class Entry(Reply):
@@ -86,13 +87,22 @@ class Entry(Reply):
     rank: int
     submission_id: int
     submission_name: str
-    submission_score: float = Field(ge=0)
+    submission_score: float = Field(ge=0, lt=LONGEST_TIME_NS / NS_PER_S)
     user_id: str
     user_name: str | None = None
 
     @property
     def score_ns(self) -> float:
         return self.submission_score * NS_PER_S
+
+
+class UnreadableEntry(Reply):
+    """A line of the table that makes no sense. It must not stand in the way of the rest."""
+
+    rank: object = None
+
+
+ListedEntry = Annotated[Entry | UnreadableEntry, Field(union_mode="left_to_right")]
 
 
 class Listed(Reply):
@@ -127,10 +137,12 @@ class Run:
     stderr: str = ""
     # A profiler's trace, as a zip in base64.
     trace: str = ""
+    # The process ended badly, whatever it had reported by then.
+    crashed: bool = False
 
 
 @dataclass(frozen=True)
-class Job:
+class BoardJob:
     """What became of an upload, by either route. A status of `succeeded` does not mean passed."""
 
     status: str | None
@@ -150,13 +162,19 @@ class _StoredRun(Reply):
     def as_run(self) -> Run:
         start, end = self.start_time, self.end_time
         duration_s = (end - start).total_seconds() if start and end else None
-        score_ns = self.score * NS_PER_S if self.score else None
-        return Run(self.mode, self.secret, self.passed, self.result, duration_s, score_ns)
+        usable = self.score and 0 < self.score * NS_PER_S < LONGEST_TIME_NS
+        score_ns = self.score * NS_PER_S if self.score and usable else None
+        # The server scores a ranked phase that passed unless its process then ended badly.
+        crashed = self.mode == "leaderboard" and self.passed and self.score is None
+        return Run(
+            self.mode, self.secret, self.passed, self.result, duration_s, score_ns, crashed=crashed
+        )
 
 
 class _JobState(Reply):
     status: str | None = None
     error: str | None = None
+    last_heartbeat: Time | None = None
 
 
 class Submission(Reply):
@@ -166,14 +184,23 @@ class Submission(Reply):
     code: str = ""
     runs: tuple[_StoredRun, ...] = ()
     job: _JobState | None = None
+    # By the server's own clock, where its reply gives that.
+    seen_at: Time = Field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def silent_s(self) -> float:
+        """How long a running job has given no sign of life. One in the queue gives none."""
+        if self.job and self.job.status == "running" and self.job.last_heartbeat:
+            return (self.seen_at - self.job.last_heartbeat).total_seconds()
+        return 0
 
     @property
     def finished(self) -> bool:
         return self.done or self.as_job().status in FINAL_STATUSES
 
-    def as_job(self) -> Job:
+    def as_job(self) -> BoardJob:
         state = self.job or _JobState()
-        return Job(state.status, state.error or "", tuple(run.as_run() for run in self.runs))
+        return BoardJob(state.status, state.error or "", tuple(run.as_run() for run in self.runs))
 
 
 class _Error(Reply):

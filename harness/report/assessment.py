@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
-from harness.commands.bench import Assessment
+from harness.core.assessment import Assessment, Result
 from harness.core.findings import Verdict
 from harness.core.problem import label
-from harness.core.results import Check, Counts, Method, Where
+from harness.core.results import Basis, Check, Counts, Environment
 from harness.core.standings import Standing, Standings
 from harness.core.statistics import INTERVAL_LEVEL
+from harness.core.uploads import PlannedUpload
 from harness.core.variant import Variant
 from harness.report.terminal import (
     duration,
@@ -18,48 +20,62 @@ from harness.report.terminal import (
     say,
     verdict_text,
 )
+from harness.report.wording import METHOD_NAMES, place_name
 
 SHOWN_OUTPUT_LINES = 10
-METHOD_NAMES = {
-    Method.QUICK_FLUSH: "new inputs, the harness's timer",
-    Method.OFFICIAL_FLUSH: "new inputs, the board's own flush",
-    Method.OFFICIAL_EVAL: "the task's own evaluator",
-    Method.BOARD_BENCHMARK: "the board's benchmark mode",
-    Method.BOARD_RANKED: "the board's ranked runs",
-}
 
 
 def print_check(assessment: Assessment, verbose: bool) -> None:
     print_findings(assessment, verbose)
-    rows = [
-        (check.variant, verdict_text(check.verdict), _cases_passed(check), _cold_start(check))
-        for check in assessment.checks
-    ]
-    print_table(("variant", "verdict", ">cases passed", ">cold start"), rows)
+    _print_verdicts(assessment.results)
+    print_plan(assessment.plan, assessment.environment)
 
 
 def print_bench(assessment: Assessment, verbose: bool) -> None:
-    if assessment.environment.on is Where.EMULATOR:
-        print_findings(assessment, verbose)
-        _print_counts(assessment.checks, by_case=verbose or len(assessment.checks) == 1)
+    print_findings(assessment, verbose)
+    if assessment.environment.basis in (Basis.LOGIC, Basis.MACHINE_CODE):
+        _print_counts(assessment.results, by_case=verbose or len(assessment.results) == 1)
         say(
             "\nThe emulator gives no times, so there is no winner. For times, run this on a machine"
         )
         say("with a GPU, or ask the board: `harness bench --on remote` (`make bench ON=remote`).")
     elif assessment.standings:
-        print_findings(assessment, verbose)
-        print_standings(assessment.standings, assessment.checks)
+        print_standings(assessment.standings, assessment.results)
     else:
-        print_check(assessment, verbose)
+        _print_verdicts(assessment.results)
         say("\nNothing was timed, so there is no winner.")
+    print_plan(assessment.plan, assessment.environment)
 
 
-def print_standings(standings: Standings, checks: Sequence[Check] = ()) -> None:
-    """Scores with intervals, then times by case. Variants of `checks` without times come last."""
+def print_plan(plan: Sequence[PlannedUpload] | None, board: Environment) -> None:
+    """What a dry run has left unsent."""
+    if plan is None:
+        return
+    if not plan:
+        say("\nDry run: nothing was sent, and there is nothing to send.")
+        return
+    say(f"\nDry run: nothing was sent. It would send to {place_name(board)} at {board.details}:")
+    rows = [
+        (
+            each.variant.path.name if each.variant else "the fastest of all",
+            each.mode,
+            f"{each.options.via}, {each.options.route_for(each.mode)}",
+            f"{len(each.variant.source):,}" if each.variant else "",
+            each.variant.digest[:12] if each.variant else "",
+        )
+        for each in plan
+    ]
+    print_table(("file", "mode", "via", ">bytes", "sha256"), rows)
+
+
+def print_standings(standings: Standings, results: Sequence[Result] = ()) -> None:
+    """Scores with intervals, then times by case. `results` without times come last."""
     rows: list[tuple[object, ...]] = [
         (
             entry.variant,
-            verdict_text(Verdict.PASS),
+            verdict_text(
+                Verdict.UNCHECKED if entry.variant in standings.unproven else Verdict.PASS
+            ),
             duration(entry.score_ns.value),
             f"{duration(entry.score_ns.low)} to {duration(entry.score_ns.high)}",
             entry.rounds,
@@ -68,7 +84,9 @@ def print_standings(standings: Standings, checks: Sequence[Check] = ()) -> None:
         for entry in standings.entries
     ]
     timed = {entry.variant for entry in standings.entries}
-    rows += [(c.variant, verdict_text(c.verdict)) for c in checks if c.variant not in timed]
+    rows += [
+        (r.variant.name, verdict_text(r.verdict)) for r in results if r.variant.name not in timed
+    ]
     interval = f">{INTERVAL_LEVEL:.0%} interval"
     print_table(("variant", "verdict", ">score", interval, ">rounds", "comparison"), rows)
     if detailed := [entry for entry in standings.entries if entry.cases]:
@@ -80,7 +98,10 @@ def print_standings(standings: Standings, checks: Sequence[Check] = ()) -> None:
     floor = f"; an empty kernel takes {duration(standings.floor_ns)}" if standings.floor_ns else ""
     say(f"\nMethod: {METHOD_NAMES[standings.method]}{floor}.", "dim")
     gpu = standings.environment.gpu
-    if len(standings.entries) == 1:
+    if not standings.winner and len(standings.contenders) == 1:
+        say(f"Fastest on {gpu}: {standings.leader.variant}.", "bold")
+        say("It is no winner until its tests have passed; `harness submit` has the board run them.")
+    elif len(standings.entries) == 1:
         say(f"Winner on {gpu}: {standings.winner}, the only variant timed.", "bold")
     elif standings.winner:
         say(f"Winner on {gpu}: {standings.winner}.", "bold")
@@ -91,16 +112,39 @@ def print_standings(standings: Standings, checks: Sequence[Check] = ()) -> None:
 
 def print_findings(assessment: Assessment, verbose: bool) -> None:
     environment = assessment.environment
-    place = {Where.EMULATOR: "emulated ", Where.GPU: "", Where.REMOTE: "the board's "}
-    say(f"On {place[environment.on]}{environment.gpu} ({environment.details})\n", "dim")
-    for variant, check in zip(assessment.variants, assessment.checks, strict=True):
+    say(f"On {place_name(environment)} ({environment.details})\n", "dim")
+    for result in assessment.results:
+        check, path = result.check, _short_path(result.variant)
+        print_failures(path, result.failures)
         for finding in check.findings:
-            print_finding(_short_path(variant), finding)
-        printed = verbose or check.verdict is Verdict.FAIL
-        for name, text in (("stdout", check.stdout), ("stderr", check.stderr)) if printed else ():
-            _print_output(f"{check.variant}'s {name}", text, verbose)
-        if check.findings:
+            print_finding(path, finding)
+        if verbose or check.verdict is Verdict.FAIL:
+            _print_output(f"{check.variant}'s stdout", check.stdout, verbose)
+            _print_output(f"{check.variant}'s stderr", check.stderr, verbose)
+        if result.findings:
             say()
+
+
+def print_failures(file_name: str, failures: Sequence[Check]) -> None:
+    """Errors from earlier runs or other places, each with where it was seen."""
+    for check in failures:
+        seen = f"on {place_name(check.environment)}, {check.created.astimezone():%Y-%m-%d %H:%M}"
+        for error in check.errors:
+            print_finding(file_name, replace(error, message=f"{seen}: {error.message}"))
+
+
+def _print_verdicts(results: Sequence[Result]) -> None:
+    rows = [
+        (
+            r.variant.name,
+            verdict_text(r.verdict),
+            r.basis or "",
+            _cases_passed(r.check),
+            _cold_start(r.check),
+        )
+        for r in results
+    ]
+    print_table(("variant", "verdict", "basis", ">cases passed", ">cold start"), rows)
 
 
 def _print_output(title: str, text: str, whole: bool) -> None:
@@ -111,14 +155,15 @@ def _print_output(title: str, text: str, whole: bool) -> None:
         say("\n".join(f"    {line}" for line in shown), "dim")
 
 
-def _print_counts(checks: Sequence[Check], by_case: bool) -> None:
+def _print_counts(results: Sequence[Result], by_case: bool) -> None:
     rows: list[tuple[object, ...]] = []
     every: list[Counts] = []
-    for check in checks:
+    for result in results:
+        check = result.check
         cases = [(case.spec, case.counts) for case in check.cases if case.benchmark and case.counts]
         counts = [each for _, each in cases]
         every += counts
-        rows.append((check.variant, verdict_text(check.verdict), *_count_cells(counts)))
+        rows.append((check.variant, verdict_text(result.verdict), *_count_cells(counts)))
         for spec, each in cases if by_case else ():
             rows.append((f"  {label(spec)}", "", *_count_cells([each])))
     headings = (">launches", ">torch ops", ">wave instr.", ">moved", ">registers", ">spills")

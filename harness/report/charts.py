@@ -8,7 +8,7 @@ from typing import TypeAlias
 from harness.commands.overview import Counted
 from harness.core.problem import label
 from harness.core.standings import Standings
-from harness.core.statistics import Estimate
+from harness.core.statistics import Interval
 from harness.core.variant import split_name
 from harness.report.terminal import duration, quantity
 
@@ -59,7 +59,7 @@ def score_bars(standings: Standings) -> list[Bar]:
 
 
 def time_panels(standings: Standings) -> list[Panel]:
-    cases: dict[tuple[int, str], dict[str, Estimate]] = defaultdict(dict)
+    cases: dict[tuple[int, str], dict[str, Interval]] = defaultdict(dict)
     for entry in standings.entries:
         for at, case in enumerate(entry.cases):
             cases[at, label(case.spec)][entry.variant] = case.mean_ns
@@ -75,7 +75,7 @@ def instruction_bars(counted: Iterable[Counted]) -> list[Bar]:
 
 
 def instruction_panels(counted: Iterable[Counted]) -> list[Panel]:
-    cases: dict[tuple[int, str], dict[str, Estimate]] = defaultdict(dict)
+    cases: dict[tuple[int, str], dict[str, Interval]] = defaultdict(dict)
     for each in counted:
         for at, (spec, counts) in enumerate(each.cases):
             if counts.wave_instructions:
@@ -88,23 +88,23 @@ def instruction_trends(counted: Iterable[Counted]) -> list[Trend]:
     return _trends(values, _count)
 
 
-def _scores(standings: Standings) -> dict[str, Estimate]:
+def _scores(standings: Standings) -> dict[str, Interval]:
     return {entry.variant: entry.score_ns for entry in standings.entries}
 
 
-def _instructions(counted: Iterable[Counted]) -> dict[str, Estimate]:
+def _instructions(counted: Iterable[Counted]) -> dict[str, Interval]:
     return {each.variant: _exact(each.total("wave_instructions")) for each in counted}
 
 
-def _exact(value: float) -> Estimate:
-    return Estimate(value, value, value)
+def _exact(value: float) -> Interval:
+    return Interval(value, value, value)
 
 
 def _count(value: float) -> str:
     return quantity(round(value))
 
 
-def _bars(values: Mapping[str, Estimate], show: Format, floor: float | None = None) -> list[Bar]:
+def _bars(values: Mapping[str, Interval], show: Format, floor: float | None = None) -> list[Bar]:
     """A bar for each value, in the order given, on one scale from zero."""
     least = min((each.value for each in values.values() if each.value), default=1)
     widest = min(max(each.high for each in values.values()), least * WIDEST_RATIO) or 1
@@ -129,7 +129,7 @@ def _bars(values: Mapping[str, Estimate], show: Format, floor: float | None = No
 
 
 def _panels(
-    cases: Mapping[tuple[int, str], Mapping[str, Estimate]],
+    cases: Mapping[tuple[int, str], Mapping[str, Interval]],
     show: Format,
     floor: float | None = None,
 ) -> list[Panel]:
@@ -140,7 +140,7 @@ def _panels(
     return panels
 
 
-def _trends(values: Mapping[str, Estimate], show: Format) -> list[Trend]:
+def _trends(values: Mapping[str, Interval], show: Format) -> list[Trend]:
     """The families that have several versions, those with the best version first."""
     families: dict[str, list[str]] = defaultdict(list)
     for name in sorted(values, key=lambda name: values[name].value):

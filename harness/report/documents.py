@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from harness.commands.bench import Assessment
 from harness.commands.versions import Version
-from harness.core.results import CaseResult, Check
+from harness.core.assessment import Assessment, Result
+from harness.core.results import CaseResult
 from harness.core.standings import Standing
-from harness.core.statistics import Estimate
-from harness.core.variant import Variant
+from harness.core.statistics import Interval
+from harness.core.uploads import PlannedUpload
 
 
 def assessment_document(assessment: Assessment) -> dict[str, object]:
@@ -22,9 +22,24 @@ def assessment_document(assessment: Assessment) -> dict[str, object]:
         "floor_ns": standings and standings.floor_ns,
         "winner": standings and standings.winner,
         "contenders": [entry.variant for entry in standings.contenders] if standings else [],
-        "results": [
-            _result(variant, check, entries.get(variant.name))
-            for variant, check in zip(assessment.variants, assessment.checks, strict=True)
+        "results": [_result(each, entries.get(each.variant.name)) for each in assessment.results],
+        **plan_document(assessment.plan),
+    }
+
+
+def plan_document(plan: Sequence[PlannedUpload] | None) -> dict[str, object]:
+    return {
+        "dry_run": plan is not None,
+        "plan": [
+            {
+                "variant": each.variant and each.variant.name,
+                "mode": each.mode,
+                "via": each.options.via,
+                "route": each.options.route_for(each.mode),
+                "bytes": each.variant and len(each.variant.source),
+                "source_hash": each.variant and each.variant.digest,
+            }
+            for each in plan or ()
         ],
     }
 
@@ -41,6 +56,7 @@ def versions_document(versions: Sequence[Version]) -> dict[str, object]:
                 "origin": version.lineage and version.lineage.origin,
                 "verdict": version.verdict,
                 "checked_for": version.checked_for,
+                "basis": version.basis,
                 "edited": version.edited,
                 "best": version.best and asdict(version.best),
             }
@@ -49,19 +65,21 @@ def versions_document(versions: Sequence[Version]) -> dict[str, object]:
     }
 
 
-def _result(variant: Variant, check: Check, entry: Standing | None) -> dict[str, object]:
+def _result(result: Result, entry: Standing | None) -> dict[str, object]:
+    variant, check = result.variant, result.check
     gap = entry.gap if entry else None
     return {
         "variant": variant.name,
         "path": variant.path,
         "source_hash": check.source_hash,
-        "verdict": check.verdict,
+        "verdict": result.verdict,
+        "basis": result.basis,
         "score_ns": entry and entry.score_ns.value,
         "interval_ns": _bounds(entry.score_ns if entry else None),
         "rounds": entry.rounds if entry else 0,
         "comparison": gap and {"call": gap.call, "ratio": gap.ratio.value},
         "cold_start_s": check.cold_start_s,
-        "findings": [asdict(finding) for finding in check.findings],
+        "findings": [asdict(finding) for finding in result.findings],
         "cases": [_case(case, entry) for case in check.cases],
         "stdout": check.stdout,
         "stderr": check.stderr,
@@ -81,5 +99,5 @@ def _case(case: CaseResult, entry: Standing | None) -> dict[str, object]:
     }
 
 
-def _bounds(estimate: Estimate | None) -> list[float] | None:
-    return [estimate.low, estimate.high] if estimate else None
+def _bounds(interval: Interval | None) -> list[float] | None:
+    return [interval.low, interval.high] if interval else None

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from rich.text import Text
 
-from harness.commands.bench import Assessment
 from harness.commands.inspect import InspectedCase, Inspection, instruction_ratio
+from harness.core.assessment import Assessment, Result
 from harness.core.chips import MI355X
 from harness.core.problem import label
 from harness.core.profile import Profile, Unit
@@ -21,9 +21,8 @@ _UNIT_NAMES = {unit: "LDS" if unit is Unit.LDS else str(unit) for unit in Unit}
 
 def print_inspections(inspections: Sequence[Inspection], assembly: bool, verbose: bool) -> None:
     """One variant in full, or the first against the second."""
-    checks = [each.check for each in inspections]
-    variants = [each.variant for each in inspections]
-    print_findings(Assessment(checks[0].environment, variants, checks), verbose)
+    results = [Result(each.variant, each.check, each.check.verdict, None) for each in inspections]
+    print_findings(Assessment(results[0].check.environment, results), verbose)
     cases = [case for each in inspections for case in each.cases]
     if not any(case.counts or case.profiles for case in cases):
         say("No call returned, so there are no kernels to show.")
@@ -54,6 +53,7 @@ def inspection_document(inspections: Sequence[Inspection], assembly: bool) -> di
                 "path": each.variant.path,
                 "source_hash": each.variant.digest,
                 "verdict": each.check.verdict,
+                "basis": each.check.environment.basis if each.check.cases else None,
                 "score_ns": None,
                 "findings": [asdict(finding) for finding in each.check.findings],
                 "cases": [_case_document(case, assembly) for case in each.cases],
@@ -88,7 +88,7 @@ def _print_case(case: InspectedCase, assembly: bool) -> None:
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     launch, waves = profile.launch, profile.waves
     grid = "x".join(map(str, launch.grid)).removesuffix("x1").removesuffix("x1")
-    groups = f"{grid} workgroup{'s' * (profile.workgroups > 1)}"
+    groups = f"{grid} workgroups" if profile.workgroups > 1 else "1 workgroup"
     units = MI355X.compute_units
     place = f"{profile.compute_units} of {units} compute units"
     if profile.workgroups > units:
@@ -231,7 +231,7 @@ def _title(profile: Profile) -> str:
     name = profile.launch.kernel
     if len(name) > _NAME_WIDTH:  # aiter spells a kernel's whole configuration in its name
         name = name[: _NAME_WIDTH - 3] + "..."
-    return name + " (stand-in)" * profile.launch.from_standin + repeats
+    return f"{name} (stand-in){repeats}" if profile.launch.from_standin else name + repeats
 
 
 def _mix(mix: Mapping[Unit, float]) -> str:

@@ -15,8 +15,8 @@ def print_new_workspace(made: NewWorkspace) -> None:
         f"ranked by `{problem.ranking}`."
     )
     for name in sorted(made.files, key=lambda name: ("/" in name, name)):
-        basis = made.starter.basis if made.starter and name == made.starter.name else None
-        say(f"  {name}  ({basis})" if basis else f"  {name}", "dim")
+        origin = made.starter.origin if made.starter and name == made.starter.name else None
+        say(f"  {name}  ({origin})" if origin else f"  {name}", "dim")
     for note in made.notes:
         say(note, "yellow")
     here = made.folder.resolve() == Path.cwd()

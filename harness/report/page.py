@@ -4,21 +4,19 @@ import jinja2
 from markupsafe import Markup
 
 from harness.commands.overview import Overview
-from harness.commands.winner import verdict_for
 from harness.core.findings import NO_VERDICT_KINDS
 from harness.core.problem import label
-from harness.core.results import Environment, Where
+from harness.core.results import Environment
 from harness.core.statistics import INTERVAL_LEVEL
 from harness.core.variant import split_name
 from harness.report import charts
-from harness.report.assessment import METHOD_NAMES
 from harness.report.terminal import duration, plain, quantity
+from harness.report.wording import METHOD_NAMES, extent, outcome_of, place_name
 
 # Rows of a table that are shown before it has to be opened.
 OPEN_ROWS = 12
 # A ranking, or the list of uploads, ends here. Every variant is in the table of variants.
 MOST_ROWS = 100
-_PLACES = {Where.EMULATOR: "Emulated {}", Where.GPU: "Local {}", Where.REMOTE: "The board's {}"}
 
 
 def render_page(overview: Overview) -> str:
@@ -36,7 +34,8 @@ def render_page(overview: Overview) -> str:
         "label": label,
         "place": _place,
         "method": METHOD_NAMES.get,
-        "verdict_for": verdict_for,
+        "extent": extent,
+        "outcome": outcome_of,
         "version": lambda name: split_name(name)[1],
     }
     templates.globals |= {
@@ -56,7 +55,8 @@ def render_page(overview: Overview) -> str:
 
 
 def _place(environment: Environment) -> str:
-    return _PLACES[environment.on].format(environment.gpu)
+    name = place_name(environment)
+    return name[0].upper() + name[1:]
 
 
 def _printable(value: object) -> object:

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from harness.commands.connection import Table
 from harness.commands.status import PoolUse, Status
 from harness.core.uploads import Pool, State, Upload
+from harness.places.board.connection import Rankings
 from harness.popcorn.rejections import time_until
 from harness.report.terminal import VERDICT_STYLES, duration, plain, print_table, say
 from harness.report.uploads import (
@@ -15,6 +15,7 @@ from harness.report.uploads import (
     score_of,
     upload_document,
 )
+from harness.report.wording import outcome_of
 
 TOP_ENTRIES = 5
 SHOWN_UPLOADS = 10
@@ -35,11 +36,11 @@ def print_status(status: Status) -> None:
         say()
         _print_resumed(upload)
     best = status.best
-    if status.table or best:
+    if status.rankings or best:
         say()
-    if status.table:
-        _print_table(status.table)
-    if best and not (status.table and status.table.ours):
+    if status.rankings:
+        _print_table(status.rankings)
+    if best and not (status.rankings and status.rankings.ours):
         say(f"Our best ranked upload: {best.variant} at {_score(best)}.")
     say()
     _print_uploads(status)
@@ -52,7 +53,7 @@ def print_status(status: Status) -> None:
 
 
 def status_document(status: Status) -> dict[str, object]:
-    deadline, table = status.deadline, status.table
+    deadline, table = status.deadline, status.rankings
     return {
         "board": status.problem.board,
         "gpu": status.problem.gpu,
@@ -103,12 +104,13 @@ def _print_resumed(upload: Upload) -> None:
         say(f"{what} is {upload.state}: {upload.reason.rstrip('.')}. Submit it again.", "yellow")
 
 
-def _print_table(table: Table) -> None:
+def _print_table(table: Rankings) -> None:
     if not table.entries:
         say("Nobody is ranked yet.")
         return
     shown = list(table.entries[:TOP_ENTRIES])
-    shown += [table.ours] if table.ours and table.ours not in shown else []
+    if table.ours and table.ours not in shown:
+        shown.append(table.ours)
     rows = [
         (
             entry.rank,
@@ -133,7 +135,7 @@ def _print_uploads(status: Status) -> None:
             upload.variant,
             upload.mode,
             upload.submission_id or "",
-            plain("over quota" if upload.quota else upload.outcome, VERDICT_STYLES[upload.verdict]),
+            plain(outcome_of(upload), VERDICT_STYLES[upload.verdict]),
             _score(upload),
         )
         for upload in status.uploads[-SHOWN_UPLOADS:][::-1]

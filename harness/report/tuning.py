@@ -5,26 +5,30 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from harness.commands.tune.finals import Decision
-from harness.commands.tune.trials import Fate, ShapeSearch, Trial
-from harness.commands.tune.workflow import Tuning
+from harness.commands.tune import Tuning
 from harness.core.findings import Verdict
 from harness.core.problem import label
-from harness.core.results import Where
 from harness.core.statistics import Gap, Speed
-from harness.report.documents import assessment_document
+from harness.report.assessment import print_plan
+from harness.report.documents import assessment_document, plan_document
 from harness.report.terminal import duration, print_finding, print_table, quantity, say
+from harness.report.wording import place_name
+from harness.tune.finals import Decision
+from harness.tune.trials import Fate, ShapeSearch, Trial
 
 LISTED_TILES = 5
 
 
 def print_tuning(tuning: Tuning) -> None:
-    environment, search = tuning.environment, tuning.search
-    place = {Where.EMULATOR: "emulated ", Where.GPU: "", Where.REMOTE: "the board's "}
-    say(f"On {place[environment.on]}{environment.gpu}, in {tuning.spent_s:.0f} s\n", "dim")
+    search = tuning.search
+    say(f"On {place_name(tuning.place.environment)}, in {tuning.spent_s:.0f} s\n", "dim")
     _print_fates(tuning)
     say()
-    if environment.on is Where.EMULATOR:
+    if tuning.place.plan:
+        print_plan(tuning.place.plan, tuning.place.environment)
+        say("What follows that upload depends on its times.")
+        return
+    if not tuning.place.measures_time:
         _print_counts(tuning)
         say("\nCounts are not times, so there is no winner and no new version. For those, tune")
         say("on a machine with a GPU, or with `--on remote`, which reuses these verdicts.")
@@ -44,8 +48,9 @@ def tuning_document(tuning: Tuning) -> dict[str, object]:
         "winner": None,
         "results": [],
         **(assessment_document(tuning.assessment) if tuning.assessment else {}),
-        "on": tuning.environment.on,
-        "gpu": tuning.environment.gpu,
+        **plan_document(tuning.place.plan),
+        "on": tuning.place.environment.on,
+        "gpu": tuning.place.environment.gpu,
         "parent": search.variant.name,
         "written": child and child.name,
         "path": child and child.path,
@@ -102,7 +107,7 @@ def _decision_row(shape: ShapeSearch, decision: Decision) -> tuple[object, ...]:
 
 
 def _print_conclusion(tuning: Tuning) -> None:
-    parent, child, check = tuning.search.variant, tuning.child, tuning.check
+    parent, child, result = tuning.search.variant, tuning.child, tuning.result
     if tuning.interruption:
         say(f"Stopped early: {tuning.interruption}.", "yellow")
     if not child:
@@ -112,23 +117,24 @@ def _print_conclusion(tuning: Tuning) -> None:
             say("No version was written. Run the command again to go on from here.", "bold")
         return
     path = os.path.relpath(child.path)
-    for finding in check.findings if check else ():
+    for finding in result.findings if result else ():
         print_finding(path, finding)
-    if not check or check.verdict is Verdict.UNCHECKED:
-        say(f"Wrote {path}, which is not checked yet: run `harness check {child.name}`.", "bold")
-        return
-    if check.verdict is Verdict.FAIL:
+    verdict = result.verdict if result else Verdict.UNCHECKED
+    if verdict is Verdict.FAIL:
         say(f"Wrote {path}, but it fails its check. Do not upload it.", "bold red")
         return
-    say(f"Wrote {path}, which passes its check.", "bold")
+    if verdict is Verdict.PASS:
+        say(f"Wrote {path}, which passes its check.", "bold")
+    else:
+        say(f"Wrote {path}, which is not checked yet: run `harness check {child.name}`.", "bold")
     new, old = tuning.standing(child), tuning.standing(parent)
     if new and old and new.gap:
         scores = f"{duration(new.score_ns.value)} against {duration(old.score_ns.value)}"
         say(f"{scores} for {parent.name}: {_gain(new.gap)}.", "bold")
-    elif tuning.assessment and tuning.assessment.checks[-1].verdict is Verdict.FAIL:
+    elif tuning.assessment and tuning.assessment.results[-1].verdict is Verdict.FAIL:
         say(f"{parent.name} fails its own, so there is nothing to compare with.")
     else:
-        command = f"harness bench {parent.name} {child.name} --on {tuning.environment.on}"
+        command = f"harness bench {parent.name} {child.name} --on {tuning.place.environment.on}"
         say(f"The gain is not confirmed: run `{command}`.")
 
 

@@ -5,14 +5,15 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from harness.commands.connection import Table
-from harness.commands.submit import PlannedUpload, Submitted
+from harness.commands.submit import Submitted
 from harness.core.findings import Verdict
 from harness.core.problem import label
+from harness.core.results import Basis
 from harness.core.uploads import BoardCase, BoardResult, Mode, Route, Upload
+from harness.places.board.connection import Rankings
 from harness.popcorn.replies import Entry
-from harness.report.assessment import print_standings
-from harness.report.documents import assessment_document
+from harness.report.assessment import print_failures, print_plan, print_standings
+from harness.report.documents import assessment_document, plan_document
 from harness.report.terminal import (
     VERDICT_STYLES,
     duration,
@@ -28,14 +29,14 @@ SHOWN_LINES = 20
 def print_submitted(submitted: Submitted) -> None:
     _print_checks(submitted)
     _print_choice(submitted)
-    if submitted.request.dry_run and not submitted.stop:
+    if submitted.request.options.dry_run and not submitted.stop:
         _print_plan(submitted)
     if delivery := submitted.delivery:
         if not delivery.sent:
             say("The board has these bytes already, so they were not sent. `--again` sends them.")
         print_upload(delivery.upload)
-        if submitted.table:
-            print_rank(submitted.table, delivery.upload.submission_id)
+        if submitted.rankings:
+            print_rank(submitted.rankings, delivery.upload.submission_id)
 
 
 def print_upload(upload: Upload) -> None:
@@ -61,7 +62,7 @@ def print_upload(upload: Upload) -> None:
         say(f"Score: {duration(score_ns)}", "bold")
 
 
-def print_rank(table: Table, submission_id: int | None = None) -> None:
+def print_rank(table: Rankings, submission_id: int | None = None) -> None:
     if table.ours is None:
         say(f"No entry of ours was found among the {len(table.entries)} on the table.")
         return
@@ -91,6 +92,7 @@ def submitted_document(submitted: Submitted) -> dict[str, object]:
         findings = [asdict(finding) for finding in result.findings]
         results[0] |= {
             "verdict": result.verdict,
+            "basis": Basis.BOARD,
             "score_ns": score_of(delivery.upload),
             "interval_ns": None,
             "findings": findings + [f for f in results[0]["findings"] if f not in findings],
@@ -102,13 +104,14 @@ def submitted_document(submitted: Submitted) -> dict[str, object]:
         "results": results,
         "board": submitted.problem.board,
         "mode": request.mode,
-        "dry_run": request.dry_run,
+        **plan_document(submitted.plan),
+        "dry_run": request.options.dry_run,
+        "overridden": [asdict(finding) for finding in submitted.overridden],
         "chosen": chosen and chosen.name,
-        "untimed": submitted.choice.obstacles,
-        "plan": [_planned_document(submitted, each) for each in submitted.plan],
+        "untimed": submitted.shortlist.obstacles,
         "sent": bool(delivery and delivery.sent),
         "upload": delivery and upload_document(delivery.upload),
-        **rank_document(submitted.table),
+        **rank_document(submitted.rankings),
     }
     if submitted.stop:
         document |= {"error": str(submitted.stop), "status": submitted.stop.status.value}
@@ -131,10 +134,12 @@ def upload_document(upload: Upload) -> dict[str, object]:
         "score_ns": score_of(upload),
         "cases": _case_documents(upload.result) if upload.result else [],
         "profile_files": upload.profile_files,
+        "despite": upload.despite,
+        "deleted": upload.deleted,
     }
 
 
-def rank_document(table: Table | None) -> dict[str, object]:
+def rank_document(table: Rankings | None) -> dict[str, object]:
     ours = table.ours if table else None
     return {
         "rank": ours and ours.rank,
@@ -158,53 +163,45 @@ def _print_checks(submitted: Submitted) -> None:
     """Findings for the file that is sent, and for those that failed. `check` shows the rest."""
     upload = submitted.delivery.upload if submitted.delivery else None
     shown_below = upload.result.findings if upload and upload.result else ()
-    assessment = submitted.assessment
-    for variant, check in zip(assessment.variants, assessment.checks, strict=True):
-        findings = [finding for finding in check.findings if finding not in shown_below]
-        if findings and (variant == submitted.chosen or check.verdict is Verdict.FAIL):
-            for finding in findings:
-                print_finding(variant.path.name, finding)
+    for result in submitted.shortlist.results:
+        name = result.variant.path.name
+        failures = [each for each in result.failures if each.findings != shown_below]
+        shown = result.variant == submitted.chosen or result.verdict is Verdict.FAIL
+        if shown and (failures or result.check.findings):
+            print_failures(name, failures)
+            for finding in result.check.findings:
+                print_finding(name, finding)
             say()
+    if kinds := sorted({error.kind for error in submitted.overridden}):
+        say(f"Going on despite {' and '.join(kinds)}: the board is the judge.\n", "yellow")
 
 
 def _print_choice(submitted: Submitted) -> None:
-    choice, chosen = submitted.choice, submitted.chosen
-    standings = choice.standings
-    if len(choice.candidates) < 2:
+    shortlist, chosen = submitted.shortlist, submitted.chosen
+    standings = shortlist.standings
+    if len(shortlist.candidates) < 2:
         return
     if standings:
         print_standings(standings)
     by_reason = defaultdict(list)
-    for variant in choice.untimed if standings and chosen else ():
-        reason = choice.obstacles.get(variant.name, "`harness bench` times them.")
+    for variant in shortlist.untimed if standings and chosen else ():
+        reason = shortlist.obstacles.get(variant.name, "`harness bench` times them.")
         by_reason[reason].append(variant.name)
     for reason, names in by_reason.items():
         say(f"Not timed, and so not compared: {', '.join(names)}", "yellow")
         say(f"    {reason}")
-    if choice.obstacles and standings:
+    if shortlist.obstacles and standings:
         say("    Run `harness submit` again later: it keeps these times and gets the rest.")
     if chosen and not standings:
         say(f"No variant has a time yet. Going by its counts, {chosen.name} is the first to try.")
-    elif chosen and standings and not standings.winner:
+    elif chosen and standings and standings.contenders[1:]:
         say(f"Taking {chosen.name}, which leads by less than the noise.")
     say()
 
 
 def _print_plan(submitted: Submitted) -> None:
-    problem, manner = submitted.problem, submitted.request.manner
-    server = submitted.environment.details
-    say(f"Dry run: nothing was sent. It would send to {problem.board} ({problem.gpu}) at {server}:")
-    rows = [
-        (
-            each.variant.path.name if each.variant else "the fastest of all",
-            each.mode,
-            f"{manner.via}, {manner.route_for(each.mode)}",
-            f"{len(each.variant.source):,}" if each.variant else "",
-            each.variant.digest[:12] if each.variant else "",
-        )
-        for each in submitted.plan
-    ]
-    print_table(("file", "mode", "via", ">bytes", "sha256"), rows)
+    problem = submitted.problem
+    print_plan(submitted.plan, submitted.environment)
     say("Bytes that the board has already judged in a mode are not sent in it again.", "dim")
     if problem.deadline and problem.deadline < datetime.now(UTC):
         say(
@@ -260,15 +257,3 @@ def _case_documents(result: BoardResult) -> list[dict[str, object]]:
         }
         for phase, case in _cases(shown)
     ]
-
-
-def _planned_document(submitted: Submitted, planned: PlannedUpload) -> dict[str, object]:
-    variant, manner = planned.variant, submitted.request.manner
-    return {
-        "variant": variant and variant.name,
-        "mode": planned.mode,
-        "via": manner.via,
-        "route": manner.route_for(planned.mode),
-        "bytes": variant and len(variant.source),
-        "source_hash": variant and variant.digest,
-    }

@@ -17,7 +17,9 @@ def print_versions(versions: Sequence[Version]) -> None:
     if not versions:
         say("There are no variants yet. `harness new NAME` starts one.")
         return
-    print_table(("variant", "for", "parent", "verdict", ">best time", "on"), map(_row, versions))
+    print_table(
+        ("variant", "for", "parent", "verdict", "basis", ">best time", "on"), map(_row, versions)
+    )
 
 
 def _row(version: Version) -> tuple[object, ...]:
@@ -34,6 +36,7 @@ def _row(version: Version) -> tuple[object, ...]:
         " ".join(version.gpus),
         f"{parent} (tuned)" if lineage and lineage.origin == "tune" else parent,
         verdict,
+        version.basis or "",
         duration(best.score_ns) if best else "",
         best.gpu if best else "",
     )

@@ -59,7 +59,8 @@ class RayExecutor:
         self._ray.shutdown()
 
     def capacity(self, emulated: bool) -> int:
-        """How many sweeps the cluster can run at once."""
+        if self._workers:
+            return self._workers
         resources = self._ray.cluster_resources()
         cores, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
         return max(1, cores if emulated else min(cores, gpus * SWEEPS_PER_GPU))

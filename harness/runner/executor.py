@@ -21,6 +21,9 @@ class Executor(Protocol):
     def gpu(self) -> FoundGpu | None:
         """The GPU that jobs would run on, or None if there is none."""
 
+    def capacity(self, emulated: bool) -> int:
+        """How many sweeps it is worth running at once."""
+
     def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
         """Run independent jobs side by side, and yield each one's index and outcome as it ends."""
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.core.errors import NoVerdict
-from harness.core.jobs import DescribeJob, FoundGpu, Job, Outcome
+from harness.core.jobs import DescribeJob, FoundGpu, Job, Outcome, SweepJob
 from harness.core.progress import Progress
 from harness.runner.executor import Comparison
 from harness.runner.process import run_job
@@ -20,6 +20,8 @@ from harness.runner.rounds import run_rounds
 GPU_DEVICE_NODES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 # Workers that share a GPU each hold a case's tensors in its memory.
 GPU_WORKERS = 4
+# Sweeps mostly compile, so every core gets one; but each takes some of the GPU's memory.
+MOST_SWEEPS = 16
 
 
 class LocalExecutor:
@@ -31,9 +33,14 @@ class LocalExecutor:
     def gpu(self) -> FoundGpu | None:
         return self._gpu
 
+    def capacity(self, emulated: bool) -> int:
+        return self._workers or min(_cores(), MOST_SWEEPS)
+
     def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
         on_gpu = any(not job.setup.emulated for job in jobs)
-        workers = self._workers or (min(_cores(), GPU_WORKERS) if on_gpu else _cores())
+        workers = self._workers or _cores()
+        if on_gpu and not self._workers and not all(isinstance(job, SweepJob) for job in jobs):
+            workers = min(workers, GPU_WORKERS)
         cancel = threading.Event()
         with self._hold_gpu() if on_gpu else nullcontext(), ThreadPoolExecutor(workers) as pool:
             try:

@@ -28,7 +28,7 @@ def custom_kernel(data):
 _BLANK_CUDA = "// Define custom_kernel here, as the task's headers declare it.\n"
 
 
-class Basis(StrEnum):
+class Origin(StrEnum):
     TEMPLATE = "the task's template"
     REFERENCE = "a call of the task's reference"
     BLANK = "an outline to fill in"
@@ -38,34 +38,34 @@ class Basis(StrEnum):
 class Starter:
     name: str
     text: str
-    basis: Basis
+    origin: Origin
 
 
 def make_starter(problem: Problem, templates: Mapping[str, str]) -> Starter:
-    body, basis = _body(problem, templates)
+    body, origin = _body(problem, templates)
     marker = "#!POPCORN" if problem.language == "py" else "//!POPCORN"
     # A template may name another board, and the server rejects a repeated key.
     stale = {directive.line for directive in read_directives(body)}
     lines = enumerate(body.splitlines(), start=1)
     body = "\n".join(line for number, line in lines if number not in stale).strip("\n")
     text = f"{marker} leaderboard {problem.board}\n{marker} gpu {problem.gpu}\n{body}\n"
-    return Starter(f"submissions/{STARTER_NAME}.{problem.language}", text, basis)
+    return Starter(f"submissions/{STARTER_NAME}.{problem.language}", text, origin)
 
 
 def reference_has(problem: Problem, name: str) -> bool:
     return bool(re.search(rf"\b{name}\b", problem.files[REFERENCE_FILE]))
 
 
-def _body(problem: Problem, templates: Mapping[str, str]) -> tuple[str, Basis]:
+def _body(problem: Problem, templates: Mapping[str, str]) -> tuple[str, Origin]:
     if problem.language != "py":
         template = templates.get("CUDA")
-        return (template, Basis.TEMPLATE) if template else (_BLANK_CUDA, Basis.BLANK)
+        return (template, Origin.TEMPLATE) if template else (_BLANK_CUDA, Origin.BLANK)
     template = templates.get("Python") or templates.get("Triton")
     if template and _computes(template):
-        return template, Basis.TEMPLATE
+        return template, Origin.TEMPLATE
     if reference_has(problem, "ref_kernel"):
-        return _WRAPPER, Basis.REFERENCE
-    return template or _BLANK, Basis.BLANK
+        return _WRAPPER, Origin.REFERENCE
+    return template or _BLANK, Origin.BLANK
 
 
 def _computes(template: str) -> bool:

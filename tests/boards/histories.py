@@ -4,14 +4,15 @@ import random
 
 from harness.core.findings import Kind, Verdict, error, warning
 from harness.core.results import (
+    Basis,
     CaseResult,
     CaseTime,
     Check,
     Counts,
+    Coverage,
     Environment,
     Method,
     Timing,
-    Where,
 )
 from harness.core.uploads import BoardCase, BoardResult, Ending, Mode, Route, State, Upload, Via
 from harness.core.variant import Variant
@@ -21,8 +22,8 @@ from harness.ledger.timings import add_timings
 from harness.ledger.uploads import add_upload
 from harness.workspace.folder import find_workspace
 
-EMULATOR = Environment(Where.EMULATOR, "MI355X", "synthetic counts")
-GPU = Environment(Where.GPU, "MI355X", "synthetic times")
+EMULATOR = Environment("emulator", "MI355X", "synthetic counts", Basis.MACHINE_CODE)
+GPU = Environment("gpu", "MI355X", "synthetic times", Basis.GPU)
 FLOOR_NS = 4000
 ROUNDS = 8
 
@@ -40,10 +41,12 @@ class History:
 
     def check(self, variant, environment=EMULATOR, findings=(), instructions=50_000):
         counts = Counts(1, instructions, 900_000, 100_000, 96, 0, 4000, minimum_bytes=800_000)
-        counts = counts if environment.on is Where.EMULATOR else None
+        counts = counts if environment.basis is Basis.MACHINE_CODE else None
         cases = [CaseResult(spec, Verdict.PASS, True, counts) for spec in self.problem.timed_cases]
         identity = variant.name, variant.digest, self.problem.digest
-        add_check(self.ledger, Check(*identity, environment, "synthetic", findings, tuple(cases)))
+        whole = {"place": environment.on, "covers": frozenset(Coverage)}
+        check = Check(*identity, environment, "synthetic", findings, tuple(cases), **whole)
+        add_check(self.ledger, check)
 
     def time(self, variant, scores_ns, environment=GPU, comparison="first"):
         """One round for each score. Every case takes as long as the score."""

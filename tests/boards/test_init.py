@@ -13,7 +13,7 @@ from harness.commands.init_board import init_from_board
 from harness.core.errors import HarnessError
 from harness.core.problem import Ranking, label
 from harness.workspace.folder import find_workspace
-from harness.workspace.starter import Basis
+from harness.workspace.starter import Origin
 from tests.loopback import Board, serve
 from tests.loopback.site import SECRET_SEED
 from tests.workspaces import ROOT
@@ -77,19 +77,19 @@ def test_a_task_on_its_own_says_what_was_assumed(tmp_path, init):
 
 
 @pytest.mark.parametrize(
-    ("body", "basis"),
+    ("body", "origin"),
     [
-        ("return data[2]", Basis.REFERENCE),
-        ("raise NotImplementedError('fill me in')", Basis.REFERENCE),
-        ("return einops.reduce(data)", Basis.TEMPLATE),
-        ("return einops.reduce(data)  # on the default stream", Basis.REFERENCE),
+        ("return data[2]", Origin.REFERENCE),
+        ("raise NotImplementedError('fill me in')", Origin.REFERENCE),
+        ("return einops.reduce(data)", Origin.TEMPLATE),
+        ("return einops.reduce(data)  # on the default stream", Origin.REFERENCE),
     ],
 )
-def test_the_template_is_the_first_variant_if_it_could_pass(task, init, body, basis):
+def test_the_template_is_the_first_variant_if_it_could_pass(task, init, body, origin):
     template = f"#!POPCORN leaderboard old\nimport einops\ndef custom_kernel(data):\n    {body}\n"
     (task.parent / "template.py").write_text(template)
     made = init()
-    assert made.starter.basis is basis
+    assert made.starter.origin is origin
     assert made.starter.text.count("#!POPCORN leaderboard") == 1
     assert (made.folder / "templates" / "python.py").read_text() == template
     assert "einops" in made.problem.runner_modules

@@ -6,25 +6,31 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness.commands.context import open_context
-from harness.commands.official import bench_official, check_official
-from harness.commands.target import check_method
+from harness.commands.bench import bench_variants
+from harness.commands.check import check_variants
 from harness.core.findings import Kind, Verdict, error
-from harness.core.jobs import EvalPhase, EvaluatorJob, Phase, Setup
+from harness.core.jobs import EvalPhase, EvaluatorJob, FoundGpu, Phase, Setup
 from harness.core.progress import Silent
-from harness.core.results import Check, Environment, Method, Where
-from harness.ledger.checks import add_check, latest_checks
+from harness.core.results import Check, Method
+from harness.ledger.checks import add_check, find_checks
 from harness.ledger.timings import find_timings
+from harness.places.context import open_context
+from harness.places.evaluator import Evaluator
+from harness.places.place import Effort
 from harness.worker.journal import Journal
 from harness.worker.official import case_file, evaluate
 from harness.workspace.variants import select_variants
 
-GPU = Environment(Where.GPU, "H100", "a pretence: the evaluator uses no GPU")
+GPU = FoundGpu("H100", "a pretence: the evaluator uses no GPU", "0")
 CASES = ({"rows": 2, "seed": 1}, {"rows": 6, "seed": 2})
 
 
 def kernel(body):
     return "import os, sys, time\ndef custom_kernel(case):\n" + textwrap.indent(body, "    ")
+
+
+def bench_official(context, variants):
+    return bench_variants(context, Evaluator(context, GPU, "eval.py"), variants, Effort())
 
 
 @contextmanager
@@ -74,7 +80,7 @@ def test_a_ranked_job_runs_as_on_the_runner_and_lands_in_the_ledger(stats, tmp_p
     )
     stats.add("slow_v1", kernel("return 9000"))
     with opened(stats, "logged", "slow") as (context, variants):
-        assessment = bench_official(context, variants, GPU, rounds=1)
+        assessment = bench_official(context, variants)
         timings = find_timings(context.ledger, context.problem.digest)
     warm_up = ["warm-up", "1", None]
     assert [json.loads(line) for line in log.read_text().splitlines()] == [
@@ -95,7 +101,7 @@ def test_with_last_ranking_only_the_final_case_is_timed(stats):
     path.write_text(path.read_text().replace("ranking_by: mean", "ranking_by: last"))
     stats.add("rows_v1", kernel("return int(case['rows'])"))
     with opened(stats, "rows") as (context, variants):
-        [entry] = bench_official(context, variants, GPU, rounds=1).standings.entries
+        [entry] = bench_official(context, variants).standings.entries
     assert entry.score_ns.value == pytest.approx(6)
     assert len(entry.cases) == 1
 
@@ -103,8 +109,8 @@ def test_with_last_ranking_only_the_final_case_is_timed(stats):
 def test_a_failed_ranked_phase_fails_the_file_though_it_exits_with_zero(stats):
     stats.add("stale_v1", kernel("return 'wrong\\nagain' if case['phase'] == 'leaderboard' else 5"))
     with opened(stats, "stale") as (context, variants):
-        assessment = bench_official(context, variants, GPU, rounds=1)
-        [[stored]] = latest_checks(context.ledger, context.problem.digest).values()
+        assessment = bench_official(context, variants)
+        stored, _ = find_checks(context.ledger, context.problem.digest, [variants[0].digest])
         assert not find_timings(context.ledger, context.problem.digest)
     assert assessment.standings is None
     assert stored.verdict is Verdict.FAIL
@@ -116,11 +122,12 @@ def test_the_evaluators_pass_does_not_clear_a_breach_that_check_found(stats):
     stats.add("saved_v1", kernel("return 5"))
     with opened(stats, "saved") as (context, [variant]):
         problem, breach = context.problem, (error(Kind.SAVED_OUTPUT, "returns a saved output"),)
-        own = Check("saved_v1", variant.digest, problem.digest, GPU, check_method(problem), breach)
-        add_check(context.ledger, own)
-        [check] = check_official(context, [variant], GPU)
-    assert [case.verdict for case in check.cases] == [Verdict.PASS]
-    assert check.findings == breach
+        evaluator = Evaluator(context, GPU, "eval.py")
+        identity = "saved_v1", variant.digest, problem.digest, evaluator.environment
+        add_check(context.ledger, Check(*identity, "own", breach, place="gpu"))
+        [result] = check_variants(context, evaluator, [variant]).results
+    assert [case.verdict for case in result.check.cases] == [Verdict.PASS] * 3
+    assert (result.verdict, tuple(result.findings)) == (Verdict.FAIL, breach)
 
 
 @pytest.mark.parametrize(

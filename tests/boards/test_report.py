@@ -12,18 +12,18 @@ from urllib.parse import unquote
 
 import pytest
 
-from harness.commands.context import open_context
 from harness.commands.overview import gather_overview
 from harness.core.findings import Kind, error
 from harness.core.progress import Silent
-from harness.core.results import Environment, Where
+from harness.core.results import Basis, Environment
+from harness.places.context import open_context
 from harness.report import charts
 from harness.report.page import render_page
 from harness.report.spreadsheet import render_csv
 from tests.boards.histories import GPU, History
 
 MARKUP = '<img src=x onerror="alert(1)">{{ 7 * 7 }}&amp;'
-H100 = Environment(Where.GPU, "H100", "synthetic times")
+H100 = Environment("gpu", "H100", "synthetic times", Basis.GPU)
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 # Lays the page out at each width, and reports on it.
 VIEWER = """<body><script>

@@ -1,6 +1,6 @@
 """The JSON that the server makes of its submissions."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from tests.loopback import jobs
 from tests.loopback.site import USERS, stamp
@@ -22,7 +22,7 @@ def detail(submission):
         for at, job in enumerate(submission.jobs)
         for phase, run in job.items()
     ]
-    heartbeat = submission.status and stamp(submission.time)
+    heartbeat = submission.status and stamp(submission.stuck_since or datetime.now(UTC))
     return {
         **_summary(submission),
         "leaderboard_id": 1,
@@ -92,7 +92,7 @@ def _summary(submission):
 
 
 def _stored_run(submission, phase, run, secret):
-    scored = phase == "leaderboard" and run["passed"]
+    scored = phase == "leaderboard" and run["passed"] and run["success"]
     return {
         "start_time": stamp(submission.time),
         "end_time": stamp(submission.time + timedelta(seconds=run["duration"])),

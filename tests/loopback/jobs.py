@@ -2,8 +2,8 @@
 
 # loopback: scale 1.5        every time is 1.5 x the base (else a factor from the file's hash)
 # loopback: wrong [CASE...]  wrong output on the cases with these numbers, or on all
-# loopback: raises | hangs | ranked-fails | secret-fails | secret-lost
-# loopback: hacked | no-dispatch | no-artifact | overrun | restart
+# loopback: raises | hangs | ranked-fails | secret-fails | secret-lost | crashes-at-exit
+# loopback: hacked | no-dispatch | no-artifact | overrun | restart | no-compile
 """
 
 import base64
@@ -29,6 +29,7 @@ GUARD = (
     "Submission rejected by KernelGuard pre-check (high_critical). Matched rules: LAST_CALL_REPLAY."
 )
 NO_DISPATCH = "Failed to trigger GitHub Action. Please check the configuration."
+NO_PROGRAM = "'NoneType' object has no attribute '__dict__'"
 # The job's status and error on the async route, and the error event on the SSE route.
 BREAKDOWNS = {
     "hacked": ("hacked", GUARD, {"detail": GUARD, "status_code": 400}),
@@ -44,6 +45,11 @@ BREAKDOWNS = {
             "detail": "An unexpected error occurred: TimeoutError",
             "raw_error": "Workflow 1234567890 cancelled - exceeded 12 minute timeout",
         },
+    ),
+    "no-compile": (
+        "failed",
+        NO_PROGRAM,
+        {"detail": "An unexpected error occurred: AttributeError", "raw_error": NO_PROGRAM},
     ),
     "restart": (
         "failed",
@@ -151,4 +157,6 @@ def _run(task, phase, script, secret):
             break
     failed = any(value == "fail" for value in result.values())
     result["check"] = "fail" if failed else "pass"
+    if phase == "leaderboard" and "crashes-at-exit" in script:
+        return _process(result, -11)
     return _process(result, 112 if failed and phase != "leaderboard" else 0)

@@ -12,6 +12,7 @@ from tests.loopback import documents
 from tests.loopback.site import USERS, Refusal, Site
 
 WRAPPING = "failed to prepare submission request: "
+DRIP_S = 0.05
 
 
 @contextmanager
@@ -40,6 +41,8 @@ class Server(ThreadingHTTPServer):
         self.upload_faults = []
         # A function of the method and path that may give a status, headers and body instead.
         self.intercept = lambda method, path: None
+        # A function of the same that says whether the reply comes one byte at a time.
+        self.drips = lambda method, path: False
 
     @property
     def uploads(self):
@@ -212,7 +215,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**headers, **length, "Connection": "close"}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body or b"")
+        self._write(body or b"")
 
     def _open_events(self):
         self._send(200, {"Content-Type": "text/event-stream; charset=utf-8"})
@@ -222,4 +225,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._chunk(f"event: {name}\ndata: {json.dumps(data)}\n\n".encode())
 
     def _chunk(self, data):
-        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        self._write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def _write(self, data):
+        if not self.server.drips(self.command, self.path):
+            self.wfile.write(data)
+            return
+        for byte in data:
+            self.wfile.write(bytes([byte]))
+            self.server.changed.wait(DRIP_S)

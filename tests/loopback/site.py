@@ -104,6 +104,8 @@ class Submission:
     done: bool = False
     status: str | None = None
     error: str | None = None
+    # The last sign of life of a job that a restart has left behind. It never ends.
+    stuck_since: datetime | None = None
     # The public job's runs by phase, then the secret job's.
     jobs: list = field(default_factory=list)
 
@@ -154,7 +156,10 @@ class Site:
 
     def advance(self):
         for submission in self.submissions:
-            if self.running.is_set() and submission.route == "async" and not submission.done:
+            waiting = submission.route == "async" and not (
+                submission.done or submission.stuck_since
+            )
+            if self.running.is_set() and waiting:
                 submission.run()
 
     def add(self, board, gpu, mode, file_name, source, cli_id=CLI_ID, route="async"):
@@ -254,4 +259,6 @@ def screen_directives(code, board_name):
 
 
 def _has_score(runs):
-    return "leaderboard" in runs and runs["leaderboard"]["passed"]
+    return (
+        "leaderboard" in runs and runs["leaderboard"]["passed"] and runs["leaderboard"]["success"]
+    )

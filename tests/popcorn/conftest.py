@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.commands.context import open_context
-from harness.commands.target import On, check_method, choose_environment
 from harness.core.findings import Verdict
 from harness.core.progress import Silent
-from harness.core.results import CaseResult, Check, Counts
+from harness.core.results import CaseResult, Check, Counts, Coverage
 from harness.core.variant import Variant
 from harness.ledger.checks import add_check
+from harness.places.context import open_context
+from harness.places.emulator import Emulator
 from tests.loopback import Board, Server, serve, write_id
 from tests.loopback.fake_cli import install
 from tests.workspaces import PLAIN_VARIANT, Harness
@@ -47,14 +47,17 @@ class Desk:
         variant = Variant(path, path.read_bytes())
         with self.context() as context:
             problem, counts = context.problem, Counts(launches, 1000, 0, 0, 8, 0, 64)
+            emulator = Emulator(context)
             check = Check(
                 variant.name,
                 variant.digest,
                 problem.digest,
-                choose_environment(context, On.EMULATOR),
-                check_method(problem),
+                emulator.environment_for(variant),
+                emulator.method,
                 tuple(findings),
                 tuple(CaseResult(spec, Verdict.PASS, True, counts) for spec in problem.benchmarks),
+                place=emulator.name,
+                covers=frozenset(Coverage),
             )
             add_check(context.ledger, check)
         return variant

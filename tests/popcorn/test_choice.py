@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from harness.commands.delivery import Manner
 from harness.commands.submit import Request, submit
 from harness.core.errors import Exit
 from harness.core.jobs import FoundGpu
-from harness.core.uploads import Mode
+from harness.core.uploads import Mode, UploadOptions
 from harness.popcorn import preflight
 from tests.test_bench import ExactGpu
 from tests.workspaces import PLAIN_VARIANT
@@ -33,7 +32,7 @@ def test_only_the_boards_own_gpu_decides_the_winner(desk, monkeypatch, gpu, uplo
     monkeypatch.setattr(preflight, "guard_findings", lambda _: [])
     desk.harness.add("here_v1", f"# 100 ns \n# loopback: scale 2\n{PLAIN_VARIANT}")
     desk.harness.add("board_v1", f"# 200 ns \n# loopback: scale 1\n{PLAIN_VARIANT}")
-    request = Request(None, Mode.LEADERBOARD, Manner(), dry_run=False)
+    request = Request(None, Mode.LEADERBOARD, UploadOptions())
     with desk.context() as context:
         submitted = submit(replace(context, executor=Machine(gpu)), request)
     assert submitted.status is Exit.OK

@@ -6,16 +6,18 @@ from datetime import timedelta
 
 import pytest
 
-from harness.commands.delivery import Manner, deliver
-from harness.commands.remote import benchmark_once, check_remote
 from harness.commands.status import board_status
 from harness.core.errors import Exit, HarnessError, NoVerdict, Refused
 from harness.core.findings import Verdict
+from harness.core.jobs import Candidate
 from harness.core.results import Method
-from harness.core.uploads import Ending, Mode, Route, State, Via
+from harness.core.uploads import Ending, Mode, Route, State, UploadOptions, Via
 from harness.core.variant import Variant
 from harness.ledger.timings import find_timings
 from harness.ledger.uploads import find_uploads, update_upload
+from harness.places.board import place
+from harness.places.board.connection import Connection
+from harness.places.board.sending import deliver, require_usable
 from harness.popcorn.account import read_id, server_url
 from harness.popcorn.client import Client, fetch_board
 from tests.loopback import CLI_ID, Board, serve
@@ -24,10 +26,10 @@ from tests.workspaces import TINY_BENCHMARKS
 BAD_GATEWAY = (502, {}, b"<h1>Bad Gateway</h1>")
 
 
-def send(desk, variant, mode=Mode.TEST, **manner):
+def send(desk, variant, mode=Mode.TEST, **options):
     with desk.context() as context:
-        client = Client(server_url(), read_id())
-        return deliver(context, client, variant, mode, Manner(**manner))
+        connection = Connection(context, Client(server_url(), read_id()), board=None)
+        return deliver(connection, variant, mode, UploadOptions(**options))
 
 
 def recorded(desk):
@@ -176,7 +178,7 @@ def test_what_the_cli_cannot_do_is_said_before_anything_is_recorded(desk, monkey
     with pytest.raises(Refused, match=r"both_v1\.py:2 names several GPUs"):
         send(desk, Variant(path, path.read_bytes()), via=Via.CLI)
     with pytest.raises(HarnessError, match="async route only"):
-        Manner(Via.CLI, Route.SSE).require_usable(Mode.TEST)
+        require_usable(UploadOptions(Via.CLI, Route.SSE), Mode.TEST)
     monkeypatch.setenv("PATH", str(desk.home))
     with pytest.raises(HarnessError, match="--via http"):
         send(desk, desk.add("fine_v1"), via=Via.CLI)
@@ -212,20 +214,27 @@ def test_a_board_is_fetched_without_its_secret_seed_or_our_id(desk):
 
 
 def test_cases_that_pass_keep_their_times_when_another_fails(desk):
+    def try_once(variant):
+        candidate = Candidate(variant.text, tuple(TINY_BENCHMARKS))
+        [(_, results)] = place.Board(context, UploadOptions()).try_tiles(
+            variant, [[candidate]], None
+        )
+        return results
+
     with desk.context() as context:
-        first, second = benchmark_once(context, desk.add("half_v1", "wrong 0", "scale 1"), False)
-        assert first.time is None and "mismatched" in first.error
-        assert (second.spec, second.time.mean_ns) == (TINY_BENCHMARKS[1], 16000)
+        first, second = try_once(desk.add("half_v1", "wrong 0", "scale 1"))
+        assert first.time_ns is None and "mismatched" in first.finding.message
+        assert (second.finding, second.time_ns) == (None, 16000)
         assert find_timings(context.ledger, context.problem.digest) == []
-        crashed = benchmark_once(context, desk.add("crash_v1", "raises"), False)
-        assert ["exception" in case.error for case in crashed] == [True, True]
+        with pytest.raises(NoVerdict, match=r"ran no case.*exception"):
+            try_once(desk.add("crash_v1", "raises"))
 
 
 def test_a_remote_check_covers_the_benchmark_cases_too(desk):
     desk.board.quota = {"test": 3}
     variants = [desk.add("bad_v1", "wrong 1"), desk.add("late_v1")]
     with desk.context() as context:
-        bad, late = check_remote(context, variants, wait=False)
+        bad, late = place.Board(context, UploadOptions()).check(variants)
     assert [case.verdict for case in bad.cases] == [Verdict.PASS, Verdict.PASS, Verdict.FAIL]
     assert (bad.verdict, late.verdict) == (Verdict.FAIL, Verdict.UNCHECKED)
 

@@ -14,9 +14,9 @@ from harness.core.findings import Kind, Severity, Verdict
 from harness.core.problem import Problem, Ranking
 from harness.core.uploads import Ending, Mode
 from harness.core.variant import Variant
+from harness.places.board.outcomes import profile_files, read_result
 from harness.popcorn import preflight
 from harness.popcorn.events import read_events
-from harness.popcorn.outcomes import judge, profile_files
 from harness.popcorn.rejections import rejection_of
 from harness.popcorn.replies import Submission, parse
 from tests.loopback import Board, documents
@@ -118,7 +118,7 @@ def test_a_ranked_result_needs_both_ranked_runs_in_any_order():
     for _ in range(100):
         runs = chance.sample(whole["runs"], chance.randint(0, 6))
         job = parse(Submission, json.dumps(whole | {"runs": runs}).encode()).as_job()
-        result = judge(job, Mode.LEADERBOARD, PROBLEM, "a")
+        result = read_result(job, Mode.LEADERBOARD, PROBLEM, "a")
         if sum(run["mode"] == "leaderboard" for run in runs) == 2:
             assert result.ranked_score_ns == pytest.approx(1.01 * (8000 * 16000) ** 0.5)
         else:
@@ -143,7 +143,7 @@ def test_a_damaged_reply_gives_a_result_or_one_line_and_never_a_false_score():
         except HarnessError as fault:
             assert "\n" not in str(fault)
             continue
-        result, judged = judge(job, mode, PROBLEM, "a"), judged + 1
+        result, judged = read_result(job, mode, PROBLEM, "a"), judged + 1
         profile_files(job)
         assert "\n" not in result.message
         assert result.ranked_score_ns is None or (

@@ -11,8 +11,8 @@ import requests
 from harness.core.errors import Exit, HarnessError
 from harness.core.problem import Problem, Ranking
 from harness.core.uploads import Ending, Mode
-from harness.popcorn.client import Client
-from harness.popcorn.outcomes import judge, profile_files
+from harness.places.board.outcomes import profile_files, read_result
+from harness.popcorn.client import Absent, Client
 from harness.popcorn.rejections import Rejection
 from harness.popcorn.replies import ServiceFault
 from tests.loopback import Board, serve
@@ -78,8 +78,8 @@ UPLOAD = SimpleNamespace(board="b", gpu="g", mode="m", file_name="a.py")
 
 
 @pytest.fixture(scope="module")
-def recordings(shared):
-    paths = (shared / "recordings").glob("*.json")
+def recordings():
+    paths = (ROOT / "tests" / "data" / "recordings").glob("*.json")
     return {path.stem: json.loads(path.read_text())["exchanges"] for path in paths}
 
 
@@ -173,7 +173,7 @@ def test_no_recorded_job_or_rejection_is_left_out(recordings):
 def test_a_recorded_job_is_judged_rightly(recordings, server, job):
     for name in job_names(recordings, job):
         mode = Mode(recordings[name][0]["request"]["path"].rpartition("/")[2])
-        result = judge(recorded_job(server, recordings[name], name), mode, mxfp4(server), "a")
+        result = read_result(recorded_job(server, recordings[name], name), mode, mxfp4(server), "a")
         assert result.ending is JOBS[job][0], name
         assert (result.ranked_score_ns is not None) == (result.ending is Ending.RANKED)
 
@@ -181,7 +181,9 @@ def test_a_recorded_job_is_judged_rightly(recordings, server, job):
 def test_scores_are_those_that_the_server_ranked(recordings, server):
     problem, scores_ns = mxfp4(server), []
     for name in job_names(recordings, "leaderboard-pass"):
-        result = judge(recorded_job(server, recordings[name], name), Mode.LEADERBOARD, problem, "a")
+        result = read_result(
+            recorded_job(server, recordings[name], name), Mode.LEADERBOARD, problem, "a"
+        )
         assert tuple(case.spec for case in result.benchmarks) == problem.benchmarks
         scores_ns.append(result.ranked_score_ns)
     # As in the user's list; the second is computed by us, since the SSE route gives no score.
@@ -199,7 +201,7 @@ def test_a_recorded_hang_up_is_a_cancelled_run(recordings, server):
     with pytest.raises(ServiceFault):
         playing(server, exchanges[0]).send_sse(UPLOAD, b"")
     job = playing(server, exchanges[-1]).submission(1).as_job()
-    assert judge(job, Mode.TEST, mxfp4(server), "a").ending is Ending.CANCELLED
+    assert read_result(job, Mode.TEST, mxfp4(server), "a").ending is Ending.CANCELLED
 
 
 @pytest.mark.parametrize("cause", REJECTIONS)
@@ -233,7 +235,7 @@ def test_every_other_recorded_reply_is_read(recordings, server):
                 answers[name] = read(playing(server, exchange))
             except HarnessError:
                 assert exchange["response"]["status"] >= 400, name
-    assert answers["show-not-found"] is None and answers["show-not-owner"] is None
+    assert (answers["show-not-found"], answers["show-not-owner"]) == tuple(Absent)
     assert answers["rankings"][1].user_id == answers["show-after-sse"].user_id
     assert answers["rankings"][1].score_ns == pytest.approx(11518.37346780219)
     assert [each.id for each in answers["list"]] == list(range(900006, 900000, -1))

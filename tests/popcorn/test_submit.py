@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-import yaml
 
 from harness.core.findings import Kind, error
 from tests.loopback import CLI_ID, write_id
@@ -137,8 +136,7 @@ def test_upstream_in_a_comment_is_refused_before_upload_with_its_line(desk):
 
 
 def test_a_file_that_cannot_run_here_is_ranked_only_after_the_board_has_passed_it(desk):
-    config = desk.harness.folder / "leaderboard.yaml"
-    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"gpu": "B200"}))
+    desk.harness.configure(gpu="B200")
     desk.board.gpus = ["B200"]
     desk.harness.add("good_v1")
     desk.harness.add("bad_v1", f"# loopback: raises\n{PLAIN_VARIANT}")

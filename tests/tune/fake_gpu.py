@@ -18,10 +18,10 @@ from harness.core.jobs import (
     TimeJob,
 )
 from harness.core.problem import SUBMISSION_FILE, shape_of
-from harness.core.results import CaseTime, Environment, Where
+from harness.core.results import CaseTime
 from harness.runner.rounds import run_rounds
 
-H100 = Environment(Where.GPU, "H100", "fake")
+H100 = FoundGpu("H100", "fake", "0")
 START_S, COMPILE_S, SAMPLE_S = 2.5, 2.0, 0.005
 
 
@@ -37,6 +37,7 @@ class FakeGpu:
     seed: int = 0
     killed_at: float = math.inf
     now: float = 0.0
+    workers: int = 16
     # (shape, tile), in order.
     screened: list = field(default_factory=list)
     timed: list = field(default_factory=list)
@@ -45,7 +46,10 @@ class FakeGpu:
         self._chance, self._compiled, self._tables = random.Random(self.seed), set(), {}
 
     def gpu(self):
-        return FoundGpu(H100.gpu, H100.details, "0")
+        return H100
+
+    def capacity(self, emulated):
+        return self.workers
 
     def run_all(self, jobs):
         assert len(jobs) == 1 or not any(map(samples_of, jobs)), "timing must be alone"

@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import pytest
 
-from harness.commands.context import open_context
-from harness.commands.tune.budget import Budget, OutOfTime
-from harness.commands.tune.trials import Fate
-from harness.commands.tune.workflow import tune_variant
+from harness.commands.tune import tune_variant
 from harness.core.progress import Silent
 from harness.core.statistics import Speed
 from harness.ledger.lineage import Lineage, all_lineage
+from harness.places.context import open_context
+from harness.places.gpu import Gpu
 from harness.report.tuning import print_tuning, tuning_document
+from harness.tune.budget import Budget, OutOfTime
+from harness.tune.trials import Fate
 from harness.workspace.variants import find_variant
 from tests.tune.fake_gpu import H100, FakeGpu, Killed, table_of
 from tests.workspaces import make_workspace
@@ -36,9 +37,9 @@ def write_variant(workspace, space=SMALL, shapes=SHAPES):
 
 def tune(workspace, gpu, budget_s=180, workers=16):
     with open_context(workspace, Silent()) as context:
-        context = replace(context, executor=gpu)
+        context, gpu.workers = replace(context, executor=gpu), workers
         variant = find_variant(context.workspace, "gemm_v1")
-        return tune_variant(context, variant, H100, Budget(budget_s, lambda: gpu.now), workers)
+        return tune_variant(context, Gpu(context, H100), variant, Budget(budget_s, lambda: gpu.now))
 
 
 def bowl(shape, tile):
@@ -191,3 +192,12 @@ def test_a_version_whose_comparison_the_budget_cut_short_claims_no_gain(workspac
     print_tuning(tuning)
     said = capsys.readouterr().out
     assert "the budget ran out" in said and "The gain is not confirmed" in said
+
+
+def test_trials_are_made_again_once_the_checking_code_has_changed(workspace, monkeypatch):
+    write_variant(workspace)
+    tune(workspace, FakeGpu(lambda shape, tile: "wrong" if tile["A"] == 3 else bowl(shape, tile)))
+    monkeypatch.setattr("harness.places.method._code_digest", lambda: "mended")
+    mended = FakeGpu(bowl)
+    assert table_of(tune(workspace, mended).child.text)[SHAPES[0]] == {"A": 3, "B": 2}
+    assert len(mended.screened) == 24

@@ -1,0 +1,128 @@
+"""`harness tune`: the search, the next version, and its verdict against its parent."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from harness.commands.bench import bench_variants
+from harness.commands.check import check_variants
+from harness.core.assessment import Assessment, Result
+from harness.core.errors import Exit, NoVerdict, Refused
+from harness.core.findings import Severity, Verdict
+from harness.core.standings import Standing
+from harness.core.statistics import FEWEST_ROUNDS
+from harness.core.variant import Variant, split_name
+from harness.ledger.lineage import Lineage, set_lineage
+from harness.places.context import Context
+from harness.places.place import ROUNDS, Effort, Place
+from harness.popcorn.preflight import source_findings
+from harness.tune.budget import Budget, OutOfTime
+from harness.tune.finals import Decision
+from harness.tune.rationed import search_rationed
+from harness.tune.sweeps import Sweeper
+from harness.tune.trials import Fate, Search, open_search
+from harness.tune.waves import search_timed, search_untimed
+from harness.workspace.variants import all_variants, write_next_version
+
+# One round of the comparison: two processes, which start the GPU and time every case.
+ROUND_S = 7
+
+
+@dataclass
+class Tuning:
+    """What `tune` has done, filled in step by step since the budget can end it at any one."""
+
+    place: Place
+    search: Search
+    # One for each shape, once the finals have been held.
+    decisions: Sequence[Decision] = ()
+    child: Variant | None = None
+    # Of the child and the parent, in that order.
+    assessment: Assessment | None = None
+    # Why it ended early.
+    interruption: str | None = None
+    spent_s: float = 0.0
+
+    @property
+    def result(self) -> Result | None:
+        return self.assessment.results[0] if self.assessment else None
+
+    @property
+    def was_decided(self) -> bool:
+        """Whether the search ran its course, and every shape's tile was timed."""
+        timed = [decision.after_ns for decision in self.decisions]
+        return bool(timed) and all(timed) and not self.interruption
+
+    @property
+    def status(self) -> Exit:
+        if self.result and self.result.verdict is Verdict.FAIL:
+            return Exit.FAILED
+        for shape in self.search.shapes:
+            fates = {trial.fate for trial in shape.trials.values()}
+            if len(shape.trials) == shape.row.size and not fates & {Fate.SOUND, Fate.UNCHECKED}:
+                return Exit.FAILED
+        if self.place.plan:
+            return Exit.OK
+        if self.child:
+            concluded = self.standing(self.child) is not None
+        elif self.place.measures_time:
+            concluded = self.was_decided
+        else:
+            concluded = all(shape.sound for shape in self.search.shapes)
+        return Exit.OK if concluded else Exit.NO_VERDICT
+
+    def standing(self, variant: Variant | None) -> Standing | None:
+        if not (variant and self.assessment and (standings := self.assessment.standings)):
+            return None
+        return next((each for each in standings.entries if each.variant == variant.name), None)
+
+
+def tune_variant(
+    context: Context, place: Place, variant: Variant, budget: Budget, wait: bool = False
+) -> Tuning:
+    for finding in source_findings(variant, context.problem):
+        if finding.severity is Severity.ERROR:
+            raise Refused(f"cannot tune {variant.name}: {finding.message}")
+    tuning = Tuning(place, open_search(context, variant, place))
+    if obstacle := place.obstacle(variant):
+        raise NoVerdict(f"cannot tune {variant.name} here: {obstacle.message}.")
+    sweeper = Sweeper(context, tuning.search, place, budget)
+    try:
+        if place.screener:
+            tuning.decisions, tuning.interruption = search_rationed(sweeper, place.screener, wait)
+        elif place.measures_time:
+            tuning.decisions = search_timed(sweeper)
+        else:
+            with suppress(OutOfTime):  # nothing follows the search, so this is a normal end
+                search_untimed(sweeper)
+        tuning.child = _write_child(context, tuning.search, tuning.decisions)
+        if tuning.child:
+            _compare(context, tuning, [tuning.child, variant], budget)
+    except OutOfTime:
+        tuning.interruption = "the budget ran out"
+    tuning.spent_s = budget.spent_s
+    return tuning
+
+
+def _write_child(context: Context, search: Search, decisions: Sequence[Decision]) -> Variant | None:
+    """The version with the chosen tiles, or None if they are all the file's own."""
+    parent = search.variant
+    source = search.source_with(enumerate(decision.tile for decision in decisions))
+    if source == parent.source:
+        return None
+    for existing in all_variants(context.workspace):  # from a run that was stopped after this
+        if existing.source == source and existing.name != parent.name:
+            return existing
+    child = write_next_version(context.workspace, split_name(parent.name)[0], source)
+    set_lineage(context.ledger, child.name, Lineage(parent.name, "tune"))
+    return child
+
+
+def _compare(context: Context, tuning: Tuning, pair: Sequence[Variant], budget: Budget) -> None:
+    place = tuning.place
+    tuning.assessment = check_variants(context, place.screener or place, pair)
+    if tuning.assessment.results[0].verdict is not Verdict.FAIL:
+        rounds = min(max(int(budget.left_s / ROUND_S), FEWEST_ROUNDS), ROUNDS)
+        timed = bench_variants(context, place, pair, Effort(rounds))
+        if timed.results[0].check.verdict is not Verdict.UNCHECKED:
+            tuning.assessment = timed

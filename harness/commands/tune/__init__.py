@@ -1,1 +1,0 @@
-"""`harness tune`: search each shape's tiles, and write the next version with the best ones."""

@@ -1,0 +1,65 @@
+"""What a command found out about some variants, in the light of all the evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.core.errors import Exit
+from harness.core.findings import Finding, Kind, Verdict
+from harness.core.results import Basis, Check, Environment
+from harness.core.standings import Standings
+from harness.core.uploads import PlannedUpload
+from harness.core.variant import Variant
+from harness.core.verdict import Judgement, basis_of
+
+_CANNOT_RUN_HERE = (Kind.OTHER_GPU, Kind.UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class Result:
+    variant: Variant
+    # What the command's own place saw.
+    check: Check
+    verdict: Verdict
+    basis: Basis | None
+    # Other evidence by which it has failed.
+    failures: tuple[Check, ...] = ()
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*(error for each in self.failures for error in each.errors), *self.check.findings]
+
+
+def result_of(variant: Variant, check: Check, judgement: Judgement) -> Result:
+    """A place that was asked and gave no verdict does not borrow another's pass."""
+    if check.verdict is Verdict.FAIL:
+        others = tuple(each for each in judgement.failures if each.place != check.place)
+        return Result(variant, check, Verdict.FAIL, basis_of(check), others)
+    if judgement.failures:
+        return Result(variant, check, Verdict.FAIL, judgement.basis, judgement.failures)
+    if check.verdict is Verdict.UNCHECKED:
+        return Result(variant, check, Verdict.UNCHECKED, None)
+    return Result(variant, check, judgement.verdict, basis_of(check) or judgement.basis)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    environment: Environment
+    results: Sequence[Result]
+    standings: Standings | None = None
+    # What a dry run would have uploaded; None if it was not one.
+    plan: Sequence[PlannedUpload] | None = None
+
+    def status(self, named: bool = True) -> Exit:
+        """All is well if nothing has failed and the place did all that was asked of it.
+
+        Unless the variants were named, those that it cannot run do not count.
+        """
+        if any(result.verdict is Verdict.FAIL for result in self.results):
+            return Exit.FAILED
+        if self.plan:
+            return Exit.OK
+        checks = [result.check for result in self.results]
+        undone = [check for check in checks if check.verdict is Verdict.UNCHECKED]
+        if not named and len(undone) < len(checks):
+            undone = [c for c in undone if not any(f.kind in _CANNOT_RUN_HERE for f in c.findings)]
+        return Exit.NO_VERDICT if undone else Exit.OK

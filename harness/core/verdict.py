@@ -1,0 +1,110 @@
+"""The one way from evidence to a verdict: has a file failed, has it passed, may it be ranked."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from harness.core.findings import Finding, Kind, Verdict
+from harness.core.results import Basis, Check, Coverage
+
+# The server refuses a file for these, whichever GPU it is meant for.
+SERVER_RULES = frozenset(
+    {
+        *(Kind.SYNTAX, Kind.ENCODING, Kind.FILE_SIZE, Kind.FILE_NAME),
+        *(Kind.FORBIDDEN_WORD, Kind.DIRECTIVE, Kind.KERNELGUARD, Kind.IMPORT),
+    }
+)
+# Errors that rest on a value that the harness computed, and in which it can be wrong.
+OVERRIDABLE = (
+    *(Kind.MISMATCH, Kind.OUTPUT_TYPE, Kind.STALE_CACHE, Kind.INPUT_CHANGED),
+    *(Kind.UNINITIALISED_MEMORY, Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE),
+    *(Kind.RACE, Kind.DEADLOCK, Kind.COLD_START),
+)
+_WHOLE = (Coverage.TESTS, Coverage.BENCHMARKS)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What all the evidence says of one source for one GPU. Checks are newest first."""
+
+    failures: tuple[Check, ...]
+    passes: tuple[Check, ...]
+    # Failures that do not count, as the user has overridden each of their errors.
+    overridden: tuple[Check, ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.failures:
+            return Verdict.FAIL
+        return Verdict.PASS if all(map(self.basis_for, _WHOLE)) else Verdict.UNCHECKED
+
+    @property
+    def basis(self) -> Basis | None:
+        """The newest failure's; or for a pass, that of the cases with the weaker evidence."""
+        if self.failures:
+            return basis_of(self.failures[0])
+        bases = [basis for part in _WHOLE if (basis := self.basis_for(part))]
+        return min(bases, key=_strength) if self.verdict is Verdict.PASS else None
+
+    @property
+    def has_passed_tests(self) -> bool:
+        """Without this, the board tests a file before it may take the ranked run."""
+        return self.basis_for(Coverage.TESTS) not in (None, Basis.LOGIC)
+
+    @property
+    def overridden_errors(self) -> list[Finding]:
+        return [error for check in self.overridden for error in check.errors]
+
+    def basis_for(self, part: Coverage) -> Basis | None:
+        """The strongest basis on which these cases passed."""
+        bases = (check.environment.basis for check in self.passes if part in check.covers)
+        return max(bases, key=_strength, default=None)
+
+
+def judge(evidence: Sequence[Check], gpu: str, despite: Collection[Kind] = ()) -> Judgement:
+    """Weigh one source's evidence, given newest first.
+
+    Every place has its say, and a failure in any counts. `despite` sets aside the harness's own
+    errors of those kinds, and then only the board can pass the file.
+    """
+    failures: list[Check] = []
+    passes: list[Check] = []
+    for check in _current(check for check in evidence if check.environment.gpu == gpu):
+        later = [each for each in (*passes, *failures) if each.place == check.place]
+        # Passing the tests does not undo failing the ranked phase, as a stale cache does.
+        if any(each.covers >= check.covers for each in later):
+            continue
+        if check.verdict is Verdict.FAIL:
+            failures.append(check)
+        elif check.verdict is Verdict.PASS:
+            passes.append(check)
+    for newest in evidence[:1]:
+        if newest.environment.gpu != gpu and any(e.kind in SERVER_RULES for e in newest.errors):
+            failures.insert(0, newest)
+    overridden = [check for check in failures if _is_overridden(check, despite)]
+    if overridden:
+        failures = [check for check in failures if check not in overridden]
+        passes = [check for check in passes if check.environment.basis is Basis.BOARD]
+    return Judgement(tuple(failures), tuple(passes), tuple(overridden))
+
+
+def basis_of(check: Check) -> Basis | None:
+    """None if nothing was run."""
+    return check.environment.basis if check.covers else None
+
+
+def _current(evidence: Iterable[Check]) -> Iterable[Check]:
+    """Once a place has checked with other libraries or other checking code, it starts afresh."""
+    newest: dict[str, Check] = {}
+    for check in evidence:
+        first = newest.setdefault(check.place, check)
+        if (check.environment, check.method) == (first.environment, first.method):
+            yield check
+
+
+def _is_overridden(failure: Check, despite: Collection[Kind]) -> bool:
+    ours = failure.environment.basis is not Basis.BOARD
+    return ours and all(e.kind in despite and e.kind in OVERRIDABLE for e in failure.errors)
+
+
+def _strength(basis: Basis) -> int:
+    return list(Basis).index(basis)

@@ -1,0 +1,1 @@
+"""Where a file can run: the emulator, a GPU, the task's evaluator and the board."""

@@ -1,0 +1,207 @@
+"""Following an open upload to its end, by asking the server and never by sending it again."""
+
+import itertools
+import math
+import os
+import time
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from urllib.parse import unquote
+
+from filelock import FileLock, Timeout
+
+from harness.core.errors import HarnessError, NoVerdict
+from harness.core.uploads import OPEN_STATES, Mode, State, Upload
+from harness.ledger.timings import add_timings
+from harness.ledger.uploads import find_uploads, sent_source, update_upload
+from harness.places.board.connection import Connection
+from harness.places.board.evidence import timings_of
+from harness.places.board.outcomes import read_result
+from harness.places.context import Context
+from harness.popcorn.client import JOB_TIMEOUT_S, PAGE_SIZE, Absent, Client
+from harness.popcorn.rejections import Rejection
+from harness.popcorn.replies import BoardJob, Listed, ServiceFault, Submission
+
+POLL_VARIABLE = "HARNESS_POLL_S"
+DEFAULT_POLL_S = 5.0
+FAILED_POLLS_ALLOWED = 12
+# An upload that broke off may still be on its way, so it is not called lost before this many polls.
+POLLS_UNTIL_LOST = 24
+# A running job gives a sign of life every 15 s, until a restart of the server ends it unmarked.
+SILENT_UNTIL_LOST_S = 5 * 60
+ABANDONED_AFTER_S = 3 * 3600
+RESUME = "`harness status` resumes it without sending it again."
+
+
+class NotOurs(NoVerdict):
+    """An open upload is another account's, so only that account can learn how it went."""
+
+    def __init__(self, upload: Upload) -> None:
+        super().__init__(
+            f"an upload of {upload.variant} that was sent with another account's id is still open, "
+            f"so these bytes are not sent now. With that id, {RESUME}"
+        )
+
+
+def upload_lock(
+    context: Context, source_hash: str, wait: bool = True
+) -> AbstractContextManager[object]:
+    """Held by the one harness that is sending or following these bytes. May raise Timeout."""
+    folder = context.workspace.state / "locks"
+    folder.mkdir(exist_ok=True)
+    lock = FileLock(folder / f"upload-{source_hash[:16]}")
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        context.progress.note("Another harness is uploading the same file.")
+        return lock.acquire(blocking=wait)
+
+
+def poll_interval_s() -> float:
+    text = os.environ.get(POLL_VARIABLE) or str(DEFAULT_POLL_S)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= 3600:
+        raise HarnessError(f"{POLL_VARIABLE} is {text!r}. Set it to seconds, such as 5.")
+    return seconds
+
+
+def resume(connection: Connection, upload: Upload, wait: bool) -> Upload:
+    """Ask once about an upload that was left open, or with `wait` until it has ended."""
+    context = connection.context
+    with suppress(Timeout), upload_lock(context, upload.source_hash, wait):
+        # Read again under the lock: another harness may just have finished it.
+        twins = find_uploads(context.ledger, upload.board, upload.server, upload.source_hash)
+        upload = next(each for each in twins if each.number == upload.number)
+        if upload.state in OPEN_STATES:
+            return (follow if wait else refresh)(connection, upload)
+    return upload
+
+
+def follow(connection: Connection, upload: Upload) -> Upload:
+    """Poll until the upload is done or lost."""
+    interval_s, failures = poll_interval_s(), 0
+    pause_s, give_up_s = interval_s / 16, time.monotonic() + JOB_TIMEOUT_S
+    while time.monotonic() < give_up_s:
+        try:
+            upload, failures = refresh(connection, upload), 0
+        except (ServiceFault, Rejection) as fault:
+            failures += 1
+            if failures > FAILED_POLLS_ALLOWED:
+                raise NoVerdict(f"{fault} {upload.variant}'s upload is open: {RESUME}") from fault
+            connection.context.progress.step(f"{fault} Asking again")
+        if upload.state not in OPEN_STATES:
+            return upload
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, interval_s)
+    raise NoVerdict(
+        f"{upload.variant}'s job is unfinished after {JOB_TIMEOUT_S // 60} min. {RESUME}"
+    )
+
+
+def refresh(connection: Connection, upload: Upload) -> Upload:
+    """Ask the server once, and store what it says."""
+    context = connection.context
+    if upload.submission_id is not None:
+        submission = look_up(connection, upload)
+    elif found := find_submission(connection, upload):
+        submission = found
+    elif not upload.may_be_from(connection.client.account):
+        raise NotOurs(upload)
+    elif age_s(upload) < POLLS_UNTIL_LOST * poll_interval_s():
+        context.progress.step(f"waiting to see whether {upload.variant} reached the server")
+        return upload
+    else:
+        return mark_lost(context, upload, "it never reached the server")
+
+    if submission is Absent.NOT_OURS:
+        raise NotOurs(upload)
+    if submission is Absent.DELETED:
+        return mark_lost(context, upload, "it was deleted on the server")
+    upload, job = mark_accepted(connection, upload, submission.id), submission.as_job()
+    if submission.finished:
+        return finish(context, upload, job)
+    if submission.silent_s > SILENT_UNTIL_LOST_S:
+        silence = f"its job has given no sign of life for {submission.silent_s // 60:.0f} min"
+        return mark_lost(context, upload, f"{silence}, as after a restart of the server")
+    if age_s(upload) > ABANDONED_AFTER_S:
+        return finish(context, upload, BoardJob("failed", "the job never ended"))
+    context.progress.step(
+        f"{upload.variant} in {upload.mode} mode: submission {submission.id} is "
+        f"{job.status or 'running'} ({age_s(upload) // 60:.0f} min)"
+    )
+    return upload
+
+
+def look_up(connection: Connection, upload: Upload) -> Submission | Absent:
+    """The server's copy of an upload that has an id. The ledger is told if that is deleted."""
+    assert upload.submission_id is not None
+    submission = connection.client.submission(upload.submission_id)
+    if submission is Absent.DELETED:
+        update_upload(connection.context.ledger, replace(upload, deleted=True))
+    return submission
+
+
+def age_s(upload: Upload) -> float:
+    return (datetime.now(UTC) - upload.created).total_seconds()
+
+
+def finish(context: Context, upload: Upload, job: BoardJob) -> Upload:
+    """Close an upload. Its own row is written last: if we are killed, the rest is done again."""
+    result = read_result(job, upload.mode, context.problem, upload.variant)
+    upload = replace(upload, state=State.DONE, result=result)
+    add_timings(context.ledger, timings_of(upload, context.problem))
+    return update_upload(context.ledger, upload)
+
+
+def mark_accepted(connection: Connection, upload: Upload, submission_id: int) -> Upload:
+    """The server shows a submission only to its owner, whose id may be new since it was sent."""
+    account = connection.client.account
+    accepted = replace(upload, state=State.ACCEPTED, submission_id=submission_id, account=account)
+    return upload if accepted == upload else update_upload(connection.context.ledger, accepted)
+
+
+def mark_lost(context: Context, upload: Upload, reason: str) -> Upload:
+    return update_upload(context.ledger, replace(upload, state=State.LOST, reason=reason))
+
+
+def find_submission(connection: Connection, upload: Upload) -> Submission | None:
+    """The server's copy of an upload whose id we never learnt: same name, same bytes, same mode."""
+    ledger, client = connection.context.ledger, connection.client
+    twins = find_uploads(ledger, upload.board, upload.server, upload.source_hash)
+    taken = {each.submission_id for each in twins}
+    for listed in _listed_since(client, upload):
+        # A multipart header escapes quotation marks in a name.
+        if listed.id in taken or unquote(listed.file_name) != unquote(upload.file_name):
+            continue
+        submission = client.submission(listed.id)
+        if (
+            isinstance(submission, Submission)
+            and submission.code.encode() == client.without_id(sent_source(ledger, upload))
+            and _could_be(submission.as_job(), upload.mode)
+        ):
+            return submission
+    return None
+
+
+def _listed_since(client: Client, upload: Upload) -> list[Listed]:
+    later: dict[int, Listed] = {}
+    for offset in itertools.count(0, PAGE_SIZE):
+        page = client.submissions(upload.board, offset=offset)
+        new = {each.id: each for each in page if each.id > upload.after_id and each.id not in later}
+        later |= new
+        if len(page) < PAGE_SIZE or not new:
+            break
+    return [later[submission_id] for submission_id in sorted(later)]
+
+
+def _could_be(job: BoardJob, mode: Mode) -> bool:
+    """The server does not say which mode a submission had, but its runs show it."""
+    phases = {run.phase.partition(".")[0] for run in job.runs}
+    if mode is Mode.LEADERBOARD:
+        only_a_test = phases == {"test"} and all(r.passed and not r.secret for r in job.runs)
+        return not phases or ("test" in phases and not only_a_test)
+    return phases <= {mode} and not any(run.secret for run in job.runs)

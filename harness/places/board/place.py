@@ -1,0 +1,225 @@
+"""The board's test and benchmark modes as a place, within its quota."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from harness.core.errors import Exit, HarnessError, NoVerdict, Refused
+from harness.core.findings import Finding, Kind, Severity, Verdict, error, verdict_of, warning
+from harness.core.jobs import Candidate, TileResult
+from harness.core.results import Check, Coverage, Timing
+from harness.core.uploads import BoardCase, Mode, PlannedUpload, UploadOptions
+from harness.core.variant import Variant
+from harness.core.verdict import judge
+from harness.places.board.connection import Connection, connect
+from harness.places.board.evidence import COVERAGE, PLACE, board_environment
+from harness.places.board.order import by_estimate
+from harness.places.board.sending import deliver
+from harness.places.context import Context
+from harness.places.emulator import Emulator
+from harness.places.gpu import find_gpu
+from harness.places.local import written_for_another
+from harness.places.place import Effort, Place, TileLimits
+from harness.places.records import Records, known_timings
+from harness.popcorn.account import server_url
+from harness.popcorn.preflight import name_findings, source_findings
+from harness.popcorn.rejections import Rejection
+
+_NOT_COVERED = {
+    Coverage.TESTS: "the board has run the benchmark cases, but none of the test cases",
+    Coverage.BENCHMARKS: "the board has run the test cases, but none of the benchmark cases",
+}
+# What this machine cannot read or screen is no obstacle to the board.
+_LOCAL_GAPS = (Kind.UNSUPPORTED, Kind.KERNELGUARD_UNKNOWN)
+
+
+class Board:
+    method = PLACE
+    measures_time = True
+    workers = 1
+
+    def __init__(self, context: Context, options: UploadOptions) -> None:
+        self.context, self.problem, self.options = context, context.problem, options
+        self.environment = board_environment(server_url(), context.problem.gpu)
+        self.plan: list[PlannedUpload] | None = [] if options.dry_run else None
+
+    @cached_property
+    def connection(self) -> Connection:
+        assert not self.options.dry_run
+        return connect(self.context)
+
+    @cached_property
+    def screener(self) -> Place:
+        """Only the board's own GPU speaks for it. Another's verdict would not."""
+        gpu = find_gpu(self.context)
+        return gpu if gpu and gpu.environment.gpu == self.problem.gpu else Emulator(self.context)
+
+    def require_open(self) -> None:
+        """Raise if the board takes no uploads. A dry run does not ask."""
+        if not self.options.dry_run:
+            _ = self.connection
+
+    def obstacle(self, variant: Variant) -> Finding | None:
+        gpu = self.problem.gpu
+        if variant.is_for(gpu, gpu):
+            return None
+        return written_for_another(variant, gpu, f"the board's GPU is {gpu}")
+
+    def check(self, variants: Sequence[Variant], fresh: bool = False) -> list[Check]:
+        """Two runs a variant, since test mode and benchmark mode share no case."""
+        return self._ask(variants, variants, (Mode.TEST, Mode.BENCHMARK), fresh)
+
+    def time(
+        self, variants: Sequence[Variant], effort: Effort, fresh: bool = False
+    ) -> tuple[list[Check], list[Timing]]:
+        """One benchmark run a variant. A file that has failed cannot win, so it gets none."""
+        suited = [variant for variant in variants if not self.obstacle(variant)]
+        self.screener.check(suited)
+        records = Records(self.context, variants)
+        failures = {v.name: records.judge(v, self.problem.gpu).failures for v in variants}
+        sound = [v for v in variants if all(each.place == PLACE for each in failures[v.name])]
+        checks = self._ask(variants, sound, (Mode.BENCHMARK,), fresh)
+        return checks, known_timings(self.context, self.problem.gpu)
+
+    def try_tiles(
+        self, variant: Variant, shares: Sequence[Sequence[Candidate]], limits: TileLimits
+    ) -> Iterator[tuple[int, list[TileResult]]]:
+        """Each candidate is one benchmark run. Cases that pass keep their times."""
+        for at, [candidate] in enumerate(shares):
+            source = candidate.source.encode()
+            if source != variant.source:
+                variant = Variant(variant.path.with_stem(f"{variant.name}_trial"), source)
+            cases = self._benchmark(variant)
+            yield at, [cases[self.problem.timed_cases.index(spec)] for spec in candidate.cases]
+
+    def run_within_quota(
+        self, variants: Sequence[Variant], modes: Sequence[Mode], again: bool = False
+    ) -> dict[str, Finding]:
+        """Send each variant in each mode until it fails. Returns by name why any got no verdict."""
+        records, options = Records(self.context, variants), replace(self.options, again=again)
+        obstacles: dict[str, Finding] = {}
+        by_source: dict[str, Finding | None] = {}
+        no_quota: Finding | None = None
+        for variant in variants:
+            missing = modes if again else _unanswered(self._said(records, variant), modes)
+            if variant.digest not in by_source and missing:
+                try:
+                    by_source[variant.digest] = no_quota or self._run(variant, missing, options)
+                except Rejection as rejection:
+                    if not rejection.quota:
+                        raise
+                    by_source[variant.digest] = no_quota = warning(Kind.SERVICE, str(rejection))
+            if obstacle := by_source.get(variant.digest):
+                obstacles[variant.name] = obstacle
+        return obstacles
+
+    def _run(
+        self, variant: Variant, modes: Sequence[Mode], options: UploadOptions
+    ) -> Finding | None:
+        """Why the board gave no verdict, if it gave none."""
+        if self.plan is not None:
+            self.plan += [PlannedUpload(variant, mode, options) for mode in modes]
+            return warning(Kind.SERVICE, "this is a dry run, so it was not sent")
+        for mode in modes:
+            try:
+                upload = deliver(self.connection, variant, mode, options).upload
+            except HarnessError as refusal:
+                if refusal.status is not Exit.FAILED:
+                    raise
+                return error(Kind.BOARD, str(refusal))
+            self.context.progress.note(f"{variant.name} in {mode} mode: {upload.outcome}")
+            if upload.verdict is Verdict.FAIL:
+                break
+            if upload.result and upload.verdict is Verdict.UNCHECKED:
+                return upload.result.findings[0]
+        return None
+
+    def _ask(
+        self,
+        variants: Sequence[Variant],
+        worth_a_run: Sequence[Variant],
+        modes: Sequence[Mode],
+        again: bool,
+    ) -> list[Check]:
+        findings = {variant.name: self._preflight(variant) for variant in variants}
+        sendable = [v for v in worth_a_run if verdict_of(findings[v.name]) is Verdict.PASS]
+        in_order = by_estimate(Records(self.context, variants), sendable)
+        for name, obstacle in self.run_within_quota(in_order, modes, again).items():
+            findings[name].append(obstacle)
+        records = Records(self.context, variants)
+        return [self._summary(records, variant, findings[variant.name]) for variant in variants]
+
+    def _preflight(self, variant: Variant) -> list[Finding]:
+        findings = [*name_findings(variant), *source_findings(variant, self.problem)]
+        if obstacle := self.obstacle(variant):
+            findings.append(obstacle)
+        return [finding for finding in findings if finding.kind not in _LOCAL_GAPS]
+
+    def _said(self, records: Records, variant: Variant) -> list[Check]:
+        """The board's own verdicts that still stand, failures first."""
+        own = [check for check in records.evidence(variant) if check.place == PLACE]
+        judgement = judge(own, self.problem.gpu)
+        return [*judgement.failures, *judgement.passes]
+
+    def _summary(self, records: Records, variant: Variant, own: Sequence[Finding]) -> Check:
+        """All that the board has said of a variant, as one check."""
+        said = self._said(records, variant)
+        findings = [*(finding for check in said for finding in check.findings), *own]
+        covers = frozenset(part for check in said for part in check.covers)
+        judgement = records.judge(variant, self.problem.gpu)
+        if covers and judgement.verdict is Verdict.UNCHECKED:
+            gaps = (gap for part, gap in _NOT_COVERED.items() if not judgement.basis_for(part))
+            findings += [warning(Kind.PROBE_SKIPPED, gap) for gap in gaps]
+        tests = ([case for case in check.cases if not case.benchmark] for check in said)
+        benchmarks = ([case for case in check.cases if case.benchmark] for check in said)
+        return Check(
+            *(variant.name, variant.digest, self.problem.digest, self.environment, PLACE),
+            findings=tuple(findings),
+            cases=(*next(filter(None, tests), ()), *next(filter(None, benchmarks), ())),
+            stdout="".join(check.stdout for check in said),
+            stderr="".join(check.stderr for check in said),
+            place=PLACE,
+            covers=covers,
+        )
+
+    def _benchmark(self, variant: Variant) -> list[TileResult]:
+        """A result for each timed case, in order."""
+        for finding in self._preflight(variant):
+            if finding.severity is Severity.ERROR:
+                raise Refused(f"{variant.path.name}: {finding.message}")
+        if self.plan is not None:
+            self.plan.append(PlannedUpload(variant, Mode.BENCHMARK, self.options))
+            raise NoVerdict("this is a dry run")
+        result = deliver(self.connection, variant, Mode.BENCHMARK, self.options).upload.result
+        assert result
+        if result.verdict is Verdict.UNCHECKED:
+            raise NoVerdict(result.message)
+        if not result.benchmarks:
+            raise NoVerdict(f"the board ran no case: {result.message}")
+        cases = self.problem.timed_cases
+        if tuple(case.spec for case in result.benchmarks) != cases[: len(result.benchmarks)]:
+            raise HarnessError(
+                "the board's benchmark cases are not those in leaderboard.yaml. Copy the board's."
+            )
+        reached = [_tile_result(case, result.message) for case in result.benchmarks]
+        unreached = TileResult(warning(Kind.SERVICE, result.message))
+        return reached + [unreached] * (len(cases) - len(reached))
+
+
+def _unanswered(said: Sequence[Check], modes: Sequence[Mode]) -> list[Mode]:
+    """The modes that the board has yet to judge, up to the first that it has failed."""
+    missing = []
+    for mode in modes:
+        answer = next((check for check in said if check.covers >= COVERAGE[mode]), None)
+        if answer is None:
+            missing.append(mode)
+        elif answer.verdict is Verdict.FAIL:
+            break
+    return missing
+
+
+def _tile_result(case: BoardCase, message: str) -> TileResult:
+    """A phase that breaks off does so inside the last case that it names."""
+    if case.time:
+        return TileResult(time_ns=case.time.mean_ns)
+    return TileResult(error(Kind.MISMATCH, case.error or message))

@@ -1,0 +1,198 @@
+"""Sending a file to the board once, whatever is interrupted and however many harnesses try.
+
+An upload is in the ledger before its first byte leaves. The server has no way to tell a repeat
+from a new upload, so when a reply is missing it is asked what it has.
+"""
+
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from harness.core.errors import HarnessError, NoVerdict
+from harness.core.findings import Verdict
+from harness.core.interrupts import held_back
+from harness.core.uploads import OPEN_STATES, Mode, Route, State, Upload, UploadOptions, Via
+from harness.core.variant import Variant
+from harness.ledger.uploads import add_upload, find_uploads, update_upload
+from harness.places.board import following
+from harness.places.board.connection import Connection
+from harness.places.board.outcomes import profile_files
+from harness.popcorn.client import Unreachable
+from harness.popcorn.official_cli import find_program, require_one_gpu, send_with_cli
+from harness.popcorn.rejections import Rejection, time_until
+from harness.popcorn.replies import ServiceFault, Submission
+
+
+@dataclass(frozen=True)
+class Delivery:
+    # It has a result.
+    upload: Upload
+    # False if an earlier upload of the same bytes gave the answer.
+    sent: bool
+
+
+def require_usable(options: UploadOptions, mode: Mode) -> None:
+    """Raise now what would otherwise be raised after the checks."""
+    following.poll_interval_s()
+    if options.via is not Via.CLI:
+        return
+    usual = UploadOptions().route_for(mode)
+    if options.route_for(mode) is not usual:
+        raise HarnessError(
+            f"the popcorn CLI sends {mode} mode by the {usual} route only. "
+            "Leave out `--route`, or use `--via http`."
+        )
+    if not options.dry_run:
+        find_program()
+
+
+def deliver(
+    connection: Connection, variant: Variant, mode: Mode, options: UploadOptions
+) -> Delivery:
+    """Have the board judge a variant. Raises a Rejection if it will not."""
+    context = connection.context
+    with following.upload_lock(context, variant.digest):
+        try:
+            if earlier := _earlier_answer(connection, variant, mode, options.again):
+                return Delivery(earlier, sent=False)
+            upload = _send_when_allowed(connection, variant, mode, options)
+            if upload.state in OPEN_STATES:
+                upload = following.follow(connection, upload)
+        except HarnessError:
+            raise
+        except BaseException:
+            if any(each.state in OPEN_STATES for each in _history(connection, variant)):
+                context.progress.note(
+                    f"Interrupted with an upload of {variant.name} open. {following.RESUME}"
+                )
+            raise
+    if upload.state is State.LOST:
+        raise NoVerdict(f"the upload of {variant.name} is lost: {upload.reason}. Submit it again.")
+    return Delivery(upload, sent=True)
+
+
+def _history(connection: Connection, variant: Variant) -> list[Upload]:
+    """The uploads of these bytes for this problem and GPU, and any that is open; oldest first."""
+    ledger, problem = connection.context.ledger, connection.context.problem
+    return [
+        each
+        for each in find_uploads(ledger, problem.board, connection.client.url, variant.digest)
+        if (each.gpu, each.problem_hash) == (problem.gpu, problem.digest)
+        or each.state in OPEN_STATES
+    ]
+
+
+def _earlier_answer(
+    connection: Connection, variant: Variant, mode: Mode, again: bool
+) -> Upload | None:
+    resumed = set()
+    for upload in _history(connection, variant):
+        if upload.state in OPEN_STATES:
+            try:
+                connection.context.progress.note(f"Resuming an open upload of {upload.variant}.")
+                resumed.add(following.follow(connection, upload).number)
+            except following.NotOurs:
+                if following.age_s(upload) < following.ABANDONED_AFTER_S:
+                    raise
+    answers = [
+        each
+        for each in _history(connection, variant)
+        if each.mode is mode and each.verdict is not Verdict.UNCHECKED
+        if not again or each.number in resumed
+    ]
+    for answer in reversed(answers):
+        # A submission that was deleted, or is another account's, no longer counts for this user.
+        if answer.submission_id is None:
+            if answer.may_be_from(connection.client.account):
+                return answer
+        elif isinstance(following.look_up(connection, answer), Submission):
+            return answer
+    return None
+
+
+def _send_when_allowed(
+    connection: Connection, variant: Variant, mode: Mode, options: UploadOptions
+) -> Upload:
+    progress = connection.context.progress
+    while True:
+        try:
+            return _send(connection, variant, mode, options)
+        except Rejection as rejection:
+            next_run = rejection.quota.next_run if rejection.quota else None
+            if not (options.wait and next_run):
+                raise
+        progress.note(f"The quota is used up. The next run is {time_until(next_run)}.")
+        progress.step(f"waiting for the quota, to send {variant.name}")
+        time.sleep(max(0.0, (next_run - datetime.now(UTC)).total_seconds()))
+
+
+def _send(connection: Connection, variant: Variant, mode: Mode, options: UploadOptions) -> Upload:
+    context, client, problem = connection.context, connection.client, connection.context.problem
+    if options.via is Via.CLI:
+        find_program()
+        require_one_gpu(variant)
+    context.progress.step(f"sending {variant.name} in {mode} mode")
+    upload = Upload(
+        variant=variant.name,
+        file_name=variant.path.name,
+        source_hash=variant.digest,
+        problem_hash=problem.digest,
+        server=client.url,
+        board=problem.board,
+        gpu=problem.gpu,
+        mode=mode,
+        via=options.via,
+        route=options.route_for(mode),
+        after_id=max((each.id for each in client.submissions(problem.board)), default=0),
+        account=client.account,
+        despite=options.despite,
+    )
+    # The end of the tuner's budget waits until the ledger knows how the upload went.
+    with held_back(signal.SIGALRM):
+        upload = add_upload(context.ledger, upload, variant.source)
+        try:
+            return _transmit(connection, upload, variant.source)
+        except Rejection as rejection:
+            refused = replace(upload, reason=str(rejection), quota=rejection.quota)
+            update_upload(context.ledger, replace(refused, state=State.REJECTED))
+            raise
+        except Unreachable:
+            following.mark_lost(context, upload, "the server could not be reached")
+            raise
+        except ServiceFault as fault:
+            context.progress.note(f"No answer to the upload: {fault} Asking whether it arrived.")
+            return upload
+
+
+def _transmit(connection: Connection, upload: Upload, source: bytes) -> Upload:
+    context, client = connection.context, connection.client
+    if upload.via is Via.CLI:
+
+        def accepted(submission_id: int) -> None:
+            nonlocal upload
+            upload = following.mark_accepted(connection, upload, submission_id)
+            context.progress.step(f"the popcorn CLI is waiting for submission {submission_id}")
+
+        profiles = send_with_cli(client, upload, source, accepted)
+        return _save_profiles(connection, upload, profiles)
+    if upload.route is Route.ASYNC:
+        return following.mark_accepted(connection, upload, client.send_async(upload, source))
+    job = client.send_sse(upload, source)
+    upload = _save_profiles(connection, upload, profile_files(job))
+    # This route never gives the id. The result is worth keeping even if it cannot be looked up.
+    with suppress(ServiceFault, Rejection):
+        if submission := following.find_submission(connection, upload):
+            upload = replace(upload, submission_id=submission.id)
+    return following.finish(context, upload, job)
+
+
+def _save_profiles(connection: Connection, upload: Upload, files: dict[str, bytes]) -> Upload:
+    context = connection.context
+    folder = context.workspace.state / "profiles" / f"{upload.variant}-{upload.number}"
+    for name, content in files.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    paths = tuple(str(folder / name) for name in sorted(files))
+    return update_upload(context.ledger, replace(upload, profile_files=paths))

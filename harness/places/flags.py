@@ -1,0 +1,39 @@
+"""Turning flags into a place. No other code knows which places there are."""
+
+from collections.abc import Callable
+
+from harness.core.errors import HarnessError
+from harness.core.uploads import UploadOptions
+from harness.places.context import Context
+from harness.places.emulator import Emulator
+from harness.places.evaluator import open_evaluator
+from harness.places.gpu import find_gpu, require_gpu
+from harness.places.place import Place
+
+
+def _board(context: Context, options: UploadOptions) -> Place:
+    from harness.places.board.place import Board  # the HTTP client is slow to import
+
+    return Board(context, options)
+
+
+# By its word in `--on`.
+PLACES: dict[str, Callable[[Context, UploadOptions], Place]] = {
+    "auto": lambda context, _: find_gpu(context) or Emulator(context),
+    "emulator": lambda context, _: Emulator(context),
+    "gpu": lambda context, _: require_gpu(context),
+    "remote": _board,
+}
+
+
+def open_place(
+    context: Context, on: str, options: UploadOptions | None = None, official: bool = False
+) -> Place:
+    if not official:
+        return PLACES[on](context, options or UploadOptions())
+    if on not in ("auto", "gpu"):
+        raise HarnessError(
+            f"--official runs the task's evaluator on a real GPU here, and `--on {on}` is not one. "
+            "Leave it out; with `--on remote` the board runs that evaluator itself."
+        )
+    return open_evaluator(context)

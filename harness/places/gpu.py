@@ -1,0 +1,110 @@
+"""A real GPU, in this machine or in a Ray cluster."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.core.chips import is_amd
+from harness.core.errors import HarnessError
+from harness.core.findings import Finding, Verdict, without_repeats
+from harness.core.jobs import FoundGpu, Job, Outcome, Sampling, TimeJob
+from harness.core.results import Basis, Check, Coverage, Environment, Method, Timing
+from harness.core.variant import Variant
+from harness.ledger.checks import add_check
+from harness.ledger.timings import add_timings
+from harness.places.context import Context
+from harness.places.local import LocalPlace, as_named, written_for_another
+from harness.places.place import ROUNDS, Effort
+from harness.runner.executor import Comparison
+from harness.runner.rounds import score_of, was_timed
+
+
+def find_gpu(context: Context) -> "Gpu | None":
+    found = context.executor.gpu()
+    return Gpu(context, found) if found else None
+
+
+def require_gpu(context: Context) -> "Gpu":
+    if gpu := find_gpu(context):
+        return gpu
+    raise HarnessError(
+        "torch sees no GPU on this machine. Use `--on emulator` for verdicts, "
+        "or `--on remote` for the board's times."
+    )
+
+
+class Gpu(LocalPlace):
+    name = "gpu"
+
+    def __init__(self, context: Context, found: FoundGpu) -> None:
+        super().__init__(context, Environment("gpu", found.name, found.details, Basis.GPU))
+
+    def obstacle(self, variant: Variant) -> Finding | None:
+        """An NVIDIA GPU tries anything. An AMD GPU takes only what is meant for one."""
+        if obstacle := super().obstacle(variant):
+            return obstacle
+        gpu = self.environment.gpu
+        if is_amd(gpu) and not any(map(is_amd, variant.gpus(self.problem.gpu))):
+            return written_for_another(variant, self.problem.gpu, f"this GPU is an {gpu}")
+        return None
+
+    def time(
+        self, variants: Sequence[Variant], effort: Effort, fresh: bool = False
+    ) -> tuple[list[Check], list[Timing]]:
+        checks = self._checks(variants, fresh)
+        # Files with the same bytes are timed once, and so tie.
+        passed = {v.digest: v for v in variants if checks[v.digest].verdict is Verdict.PASS}
+        jobs = {variant.name: self._timing_jobs(variant, effort) for variant in passed.values()}
+        timings: list[Timing] = []
+        if jobs:
+            comparison, name = Comparison(jobs, self.problem.ranking), uuid.uuid4().hex
+            outcomes = self.context.executor.compare(comparison, self.context.progress)
+            for digest, variant in passed.items():
+                rounds = outcomes[variant.name]
+                checks[digest] = self._after_timing(checks[digest], rounds[-1])
+                if was_timed(rounds[-1]):
+                    timings += self._timings(variant, rounds, self._timing_method(effort), name)
+            add_timings(self.context.ledger, timings)
+        return [as_named(checks[variant.digest], variant) for variant in variants], timings
+
+    def _timing_method(self, effort: Effort) -> Method:
+        return Method.OFFICIAL_FLUSH if effort.official_flush else Method.QUICK_FLUSH
+
+    def _timing_jobs(self, variant: Variant, effort: Effort) -> Sequence[Job]:
+        """One for each round."""
+        problem = self.problem
+        setup = self.setup(variant, problem.benchmark_timeout_s)
+        sampling = Sampling(effort.samples, problem.flush, effort.official_flush)
+        return [
+            TimeJob(setup, problem.timed_cases, replace(sampling, round=number))
+            for number in range(effort.rounds or ROUNDS)
+        ]
+
+    def _after_timing(self, check: Check, last_round: Outcome) -> Check:
+        """Timed calls have new inputs. A file that goes wrong in them has failed after all."""
+        amended = replace(check, covers=check.covers | {Coverage.FRESH_INPUTS})
+        if not was_timed(last_round):
+            findings = without_repeats([*last_round.report.findings, *check.findings])
+            amended = replace(amended, findings=findings, stderr=last_round.stderr)
+        if amended != check and amended.verdict is not Verdict.UNCHECKED:
+            add_check(self.context.ledger, amended)
+        return amended
+
+    def _timings(
+        self, variant: Variant, rounds: Sequence[Outcome], method: Method, comparison: str
+    ) -> list[Timing]:
+        return [
+            Timing(
+                variant=variant.name,
+                source_hash=variant.digest,
+                problem_hash=self.problem.digest,
+                environment=self.environment,
+                method=method,
+                comparison=comparison,
+                round=number,
+                score_ns=score_of(outcome, self.problem.ranking),
+                cases=tuple(outcome.report.times),
+                floor_ns=outcome.report.floor_ns,
+            )
+            for number, outcome in enumerate(rounds)
+        ]

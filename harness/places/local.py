@@ -1,0 +1,220 @@
+"""What the places that run worker processes share: reusing checks, making them, trying tiles."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from harness.core.errors import NoVerdict, Refused
+from harness.core.findings import Finding, Kind, Severity, Verdict, warning
+from harness.core.jobs import (
+    Candidate,
+    CheckJob,
+    Outcome,
+    Phase,
+    Sampling,
+    Setup,
+    SweepJob,
+    TileResult,
+)
+from harness.core.problem import SUBMISSION_FILE
+from harness.core.results import Check, Environment
+from harness.core.variant import Variant
+from harness.ledger.checks import add_check, find_checks, last_checked_hashes
+from harness.places.context import Context
+from harness.places.method import check_method
+from harness.places.phases import with_phases
+from harness.places.place import TileLimits
+from harness.popcorn.preflight import name_findings, source_findings
+
+# With one of these errors there is nothing to run.
+_UNRUNNABLE = {Kind.SYNTAX, Kind.ENCODING, Kind.FILE_SIZE}
+# A busy machine can cause these in a sound file.
+_LOAD_DEPENDENT = {Kind.TIMEOUT, Kind.COLD_START, Kind.IMPOSSIBLE_TIME}
+_WORKER_COPY = re.compile(rf"/[^\s\"']*/harness-\w+/{re.escape(SUBMISSION_FILE)}")
+
+
+class LocalPlace:
+    """On this machine or a Ray cluster, at no cost in quota."""
+
+    name: str
+    emulated = False
+    screener = None
+    plan = None
+
+    def __init__(self, context: Context, environment: Environment) -> None:
+        self.context, self.problem = context, context.problem
+        self.environment = environment
+        self.method = check_method(context.problem)
+
+    @property
+    def measures_time(self) -> bool:
+        return not self.emulated
+
+    @property
+    def workers(self) -> int:
+        return self.context.executor.capacity(self.emulated)
+
+    def environment_for(self, variant: Variant) -> Environment:
+        """Which GPU a check of this variant speaks for, and on what basis."""
+        return self.environment
+
+    def obstacle(self, variant: Variant) -> Finding | None:
+        if self.problem.multi_gpu:
+            return warning(Kind.UNSUPPORTED, "this task needs several GPUs. Use `--on remote`")
+        if self.problem.language != "py":
+            return warning(Kind.UNSUPPORTED, "only Python tasks run locally. Use `--on remote`")
+        return None
+
+    def check(self, variants: Sequence[Variant], fresh: bool = False) -> list[Check]:
+        checks = self._checks(variants, fresh)
+        return [as_named(checks[variant.digest], variant) for variant in variants]
+
+    def try_tiles(
+        self, variant: Variant, shares: Sequence[Sequence[Candidate]], limits: TileLimits
+    ) -> Iterator[tuple[int, list[TileResult]]]:
+        limit_s = min(self.problem.benchmark_timeout_s, round(limits.patience_s))
+        sampling = Sampling(limits.samples, self.problem.flush) if limits.samples else None
+        setup = self.setup(variant, limit_s)
+        jobs = [SweepJob(setup, tuple(share), sampling, limits.stop_at) for share in shares]
+        idle = []
+        for at, outcome in self.context.executor.run_all(jobs):
+            results = _tile_results(outcome, sum(len(each.cases) for each in shares[at]))
+            if not results:
+                idle.append(outcome)
+            yield at, results
+        if len(idle) == len(jobs):
+            raise _cannot_tune(variant, idle[0].report.findings[-1])
+
+    def preflight(self, variant: Variant) -> tuple[Check, bool]:
+        """What is known before anything runs, and whether there is anything to run."""
+        findings = source_findings(variant, self.problem)
+        broken = any(f.kind in _UNRUNNABLE and f.severity is Severity.ERROR for f in findings)
+        if obstacle := self.obstacle(variant):
+            findings.append(obstacle)
+        identity = variant.name, variant.digest, self.problem.digest, self.environment_for(variant)
+        check = Check(*identity, self.method, tuple(findings), place=self.name)
+        return check, not (obstacle or broken)
+
+    def setup(self, variant: Variant, timeout_s: float) -> Setup:
+        problem, source = self.problem, self.context.workspace.aiter_source
+        return Setup(
+            emulated=self.emulated,
+            files={**problem.files, SUBMISSION_FILE: variant.source.decode()},
+            timeout_s=timeout_s,
+            written_for=variant.gpus(problem.gpu),
+            probes=problem.probes,
+            runner_modules=problem.runner_modules,
+            aiter_source=str(source) if source else None,
+        )
+
+    def _checks(self, variants: Sequence[Variant], fresh: bool) -> dict[str, Check]:
+        """A check for each source, by its hash. Each is now this place's newest in the ledger."""
+        ledger = self.context.ledger
+        sources = {variant.digest: variant for variant in variants}
+        checks = {} if fresh else self._reusable(sources)
+        pending = []
+        for variant in (each for each in sources.values() if each.digest not in checks):
+            checks[variant.digest], runnable = self.preflight(variant)
+            if runnable:
+                pending.append((variant, checks[variant.digest]))
+            else:
+                add_check(ledger, checks[variant.digest])
+        for check in self._run(pending) if pending else ():
+            checks[check.source_hash] = check
+            add_check(ledger, check)
+        recorded = last_checked_hashes(ledger)
+        for variant in variants:
+            if recorded.get(variant.name) != variant.digest:  # the same bytes under another name
+                add_check(ledger, replace(checks[variant.digest], variant=variant.name))
+        return checks
+
+    def _reusable(self, sources: dict[str, Variant]) -> dict[str, Check]:
+        own: dict[str, list[Check]] = defaultdict(list)
+        for check in find_checks(self.context.ledger, self.problem.digest, sources):
+            if check.place == self.name:
+                own[check.source_hash].append(check)
+        reusable = {}
+        for digest, checks in own.items():
+            wanted = self.environment_for(sources[digest]), self.method
+            same = next((c for c in checks if (c.environment, c.method) == wanted), None)
+            if same and _is_settled(same):
+                reusable[digest] = same
+                if same is not checks[0]:  # other libraries were tried since
+                    add_check(self.context.ledger, same)
+        return reusable
+
+    def _run(self, pending: Sequence[tuple[Variant, Check]]) -> Iterator[Check]:
+        """Complete each preflight's check by running the board's phases, with the probes."""
+        problem = self.problem
+        # The longer job first, so that the last to finish is a short one.
+        phases = (
+            (Phase.BENCHMARK, problem.timed_cases, problem.benchmark_timeout_s),
+            (Phase.TEST, problem.tests, problem.test_timeout_s),
+        )
+        jobs = [
+            CheckJob(self.setup(variant, limit_s), phase, cases)
+            for variant, _ in pending
+            for phase, cases, limit_s in phases
+        ]
+        outcomes: dict[int, dict[Phase, Outcome]] = {at: {} for at in range(len(pending))}
+
+        def show() -> None:
+            name = pending[min(outcomes)][0].name
+            where = "emulator" if self.emulated else self.environment.gpu
+            done = len(pending) - len(outcomes)
+            self.context.progress.step(f"checking {name} on the {where}", done + 1, len(pending))
+
+        show()
+        for job_at, outcome in self.context.executor.run_all(jobs):
+            at = job_at // len(phases)
+            outcomes[at][jobs[job_at].phase] = outcome
+            if len(outcomes[at]) == len(phases):
+                yield with_phases(pending[at][1], outcomes.pop(at), problem)
+                if outcomes:
+                    show()
+
+
+def as_named(check: Check, variant: Variant) -> Check:
+    """A check of some source, as it reads for one file that holds that source."""
+
+    def rename(text: str) -> str:
+        return _WORKER_COPY.sub(lambda _: str(variant.path), text)
+
+    findings = [
+        replace(finding, message=rename(finding.message), detail=rename(finding.detail))
+        for finding in check.findings
+    ]
+    return replace(
+        check,
+        variant=variant.name,
+        findings=(*name_findings(variant), *findings),
+        stderr=rename(check.stderr),
+    )
+
+
+def written_for_another(variant: Variant, default_gpu: str, here: str) -> Finding:
+    gpus = " or ".join(variant.gpus(default_gpu))
+    return warning(Kind.OTHER_GPU, f"written for {gpus}; {here}")
+
+
+def _is_settled(check: Check) -> bool:
+    """Whether checking again would give the same verdict, however busy the machine was."""
+    errors = {error.kind for error in check.errors}
+    return check.verdict is Verdict.PASS or bool(errors - _LOAD_DEPENDENT)
+
+
+def _tile_results(outcome: Outcome, expected: int) -> list[TileResult]:
+    """A sweep's results, with the one that its process died or hung on."""
+    report = outcome.report
+    if report.finished or len(report.tile_results) == expected or not report.sweeping:
+        return report.tile_results
+    at_import = report.stage.text.startswith("importing")
+    return [*report.tile_results, TileResult(report.findings[-1], at_import)]
+
+
+def _cannot_tune(variant: Variant, finding: Finding) -> Exception:
+    problem = Refused if finding.severity is Severity.ERROR else NoVerdict
+    slow = finding.kind is Kind.TIMEOUT
+    fix = "A larger --budget allows longer" if slow else f"`harness check {variant.name}` says more"
+    return problem(f"cannot tune {variant.name}: {finding.message}. {fix}.")

@@ -1,0 +1,85 @@
+"""What the ledger holds about some variants: their evidence, their verdicts and their times.
+
+What another server said, such as a test server, says nothing about the one in use, and is left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from harness.core.assessment import Assessment, result_of
+from harness.core.findings import Kind, Verdict
+from harness.core.results import Basis, Check, Timing
+from harness.core.standings import Standings, rank
+from harness.core.variant import Variant
+from harness.core.verdict import Judgement, judge
+from harness.ledger.checks import find_checks
+from harness.ledger.timings import find_timings
+from harness.ledger.uploads import find_uploads
+from harness.places.board.evidence import evidence_of
+from harness.places.context import Context
+from harness.places.place import Place
+from harness.popcorn.account import configured_url
+
+
+class Records:
+    """The evidence as it stands when this is made."""
+
+    def __init__(self, context: Context, variants: Sequence[Variant]) -> None:
+        ledger, problem = context.ledger, context.problem
+        self.variants = variants
+        sources = {variant.digest for variant in variants}
+        found = find_checks(ledger, problem.digest, sources)
+        for upload in reversed(find_uploads(ledger, problem.board, configured_url())):
+            if upload.source_hash in sources and upload.problem_hash == problem.digest:
+                found += evidence_of(upload)
+        self._evidence: dict[str, list[Check]] = defaultdict(list)
+        for check in found:
+            self._evidence[check.source_hash].append(check)
+
+    def evidence(self, variant: Variant) -> list[Check]:
+        """Newest first, with the board's after the rest."""
+        return self._evidence[variant.digest]
+
+    def judge(
+        self, variant: Variant, gpu: str, *newest: Check, despite: Collection[Kind] = ()
+    ) -> Judgement:
+        return judge([*newest, *self.evidence(variant)], gpu, despite)
+
+    def standings(self, gpu: str, timings: Iterable[Timing]) -> Standings | None:
+        return standings_of(((v, self.judge(v, gpu).verdict) for v in self.variants), timings)
+
+
+def assess(
+    context: Context,
+    place: Place,
+    variants: Sequence[Variant],
+    checks: Sequence[Check],
+    timings: Iterable[Timing] = (),
+) -> Assessment:
+    """Put what a place has just found beside all the other evidence."""
+    records = Records(context, variants)
+    results = [
+        result_of(variant, check, records.judge(variant, check.environment.gpu, check))
+        for variant, check in zip(variants, checks, strict=True)
+    ]
+    standings = standings_of(((each.variant, each.verdict) for each in results), timings)
+    return Assessment(place.environment, results, standings, place.plan)
+
+
+def standings_of(
+    verdicts: Iterable[tuple[Variant, Verdict]], timings: Iterable[Timing]
+) -> Standings | None:
+    """Rank those that have not failed. Only one that has passed can win."""
+    alive = [(variant, verdict) for variant, verdict in verdicts if verdict is not Verdict.FAIL]
+    unproven = [variant.name for variant, verdict in alive if verdict is not Verdict.PASS]
+    return rank({variant.name: variant.digest for variant, _ in alive}, timings, unproven)
+
+
+def known_timings(context: Context, gpu: str | None = None) -> list[Timing]:
+    """The timings on one GPU, or on all of them, oldest first."""
+    server = configured_url()
+    return [
+        timing
+        for timing in find_timings(context.ledger, context.problem.digest, gpu)
+        if timing.environment.basis is not Basis.BOARD or timing.environment.details == server
+    ]

@@ -1,0 +1,158 @@
+"""What is known of each tile that has been tried, kept on disk so that a search can resume."""
+
+import contextlib
+import hashlib
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from harness.core.errors import HarnessError
+from harness.core.problem import Spec, label, shape_of
+from harness.core.results import Counts
+from harness.core.tiles import TABLE, Row, Table, Tile, read_table
+from harness.core.variant import Variant
+from harness.places.context import Context
+from harness.places.place import Place
+
+
+class Fate(StrEnum):
+    SOUND = "sound"
+    RAISES = "raises"  # impossible, or does not compile
+    SPILLS = "spills"
+    WRONG = "wrong"
+    HANGS = "hangs"
+    CRASHES = "crashes"
+    UNCHECKED = "unchecked"
+
+
+@dataclass(frozen=True)
+class Trial:
+    # The position of its shape in `Search.shapes`.
+    shape: int
+    tile: Tile
+    fate: Fate
+    reason: str = ""
+    # What compiling and checking it took.
+    spent_s: float = 0.0
+    counts: Counts | None = None
+    times_ns: tuple[float, ...] = ()
+    # That of the place that judged it, as in a check.
+    method: str = ""
+
+    @property
+    def time_ns(self) -> float | None:
+        return statistics.geometric_mean(self.times_ns) if self.times_ns else None
+
+
+_TRIAL = TypeAdapter(Trial)
+
+
+@dataclass(frozen=True)
+class ShapeSearch:
+    spec: Spec
+    row: Row
+    trials: dict[Tile, Trial] = field(default_factory=dict)
+    # Tiles that other checking code has judged, best first. They are tried again.
+    outdated: list[Tile] = field(default_factory=list)
+
+    @property
+    def sound(self) -> list[Trial]:
+        return [trial for trial in self.trials.values() if trial.fate is Fate.SOUND]
+
+    @property
+    def fastest(self) -> list[Trial]:
+        """The sound trials that have a time, best first."""
+        timed = [trial for trial in self.sound if trial.times_ns]
+        return sorted(timed, key=lambda trial: trial.time_ns or 0)
+
+    @property
+    def times_ns(self) -> dict[Tile, float]:
+        """The same trials' times, in the same order."""
+        return {trial.tile: trial.time_ns for trial in self.fastest if trial.time_ns}
+
+    @property
+    def leanest(self) -> list[Trial]:
+        """The sound trials that have counts, fewest wave instructions first."""
+        counted = [(t.counts.wave_instructions, t.tile, t) for t in self.sound if t.counts]
+        return [trial for *_, trial in sorted(counted)]
+
+
+@dataclass(frozen=True)
+class Search:
+    variant: Variant
+    table: Table
+    shapes: Sequence[ShapeSearch]
+    # One line of JSON for each change to a trial.
+    log: Path
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for shape in self.shapes for trial in shape.trials.values()]
+
+    @property
+    def is_exhausted(self) -> bool:
+        return all(len(shape.trials) == shape.row.size for shape in self.shapes)
+
+    def record(self, trials: Iterable[Trial]) -> None:
+        with self.log.open("ab") as file:
+            for trial in trials:
+                self.shapes[trial.shape].trials[trial.tile] = trial
+                file.write(b"\n" + _TRIAL.dump_json(trial))
+
+    def source_with(self, tiles: Iterable[tuple[int, Tile]]) -> bytes:
+        """The variant with these tiles, given by the position of their shapes."""
+        return self.table.rewritten({shape_of(self.shapes[at].spec): tile for at, tile in tiles})
+
+
+def open_search(context: Context, variant: Variant, place: Place) -> Search:
+    """The search of exactly this source, problem and environment, as far as it has got."""
+    table = read_table(variant)
+    key = f"{variant.digest}|{context.problem.digest}|{place.environment.key}"
+    log = context.workspace.state / "tune" / f"{hashlib.sha256(key.encode()).hexdigest()}.jsonl"
+    search = Search(variant, table, _shapes(context, variant, table), log)
+    log.parent.mkdir(exist_ok=True)
+    methods = {place.method, (place.screener or place).method}
+    saved = sorted(_read_log(log), key=lambda t: (t.fate is not Fate.SOUND, t.time_ns or math.inf))
+    for trial in saved:
+        # Release 0.1.0 noted no method. What took no time here was the word of a rationed place.
+        if place.screener and not trial.method and not trial.spent_s:
+            trial = replace(trial, method=place.method)
+        if trial.method in methods:
+            search.shapes[trial.shape].trials[trial.tile] = trial
+        else:
+            search.shapes[trial.shape].outdated.append(trial.tile)
+    if saved:
+        outdated = len(saved) - len(search.trials)
+        again = f" {outdated} were judged by other checking code, and are tried again."
+        context.progress.note(f"Resuming after {len(saved)} tiles.{again if outdated else ''}")
+    return search
+
+
+def _shapes(context: Context, variant: Variant, table: Table) -> list[ShapeSearch]:
+    cases = {shape_of(spec): spec for spec in context.problem.timed_cases}
+    rows = {shape: row for shape in cases if (row := table.rows.get(shape)) and row.knobs}
+    if not rows:
+        raise HarnessError(
+            f"{variant.path.name}: {TABLE} has no row to tune for any benchmark case. "
+            f"Add one, such as {next(iter(cases))}: {{...}}."
+        )
+    for shape, spec in cases.items():
+        if shape not in rows:
+            context.progress.note(f"{label(spec)} is left out: {TABLE} has no row to tune for it.")
+    return [ShapeSearch(cases[shape], row) for shape, row in rows.items()]
+
+
+def _read_log(log: Path) -> list[Trial]:
+    latest = {}
+    for line in log.read_bytes().splitlines() if log.exists() else ():
+        with contextlib.suppress(ValidationError):  # cut short by a kill; it is tried again
+            trial = _TRIAL.validate_json(line)
+            latest[trial.shape, trial.tile] = trial
+    # Where nothing worked, the cause may be the machine or too short a limit, and gone by now.
+    working = {trial.shape for trial in latest.values() if trial.fate is Fate.SOUND}
+    return [t for t in latest.values() if t.shape in working and t.fate is not Fate.UNCHECKED]
