@@ -26,7 +26,13 @@ def main(name: str) -> None:
         for samples in (SHORT, SHORT, LONG):  # the first compiles
             started = time.perf_counter()
             ((_, outcome),) = context.executor.run_all(
-                [TimeJob(setup, problem.timed_cases, Sampling(samples, problem.flush))]
+                [
+                    TimeJob(
+                        setup,
+                        problem.timed_cases,
+                        Sampling(samples, problem.flush, timer=problem.timer),
+                    )
+                ]
             )
             taken = sum(case.samples for case in outcome.report.times)
             rounds.append((time.perf_counter() - started, taken))

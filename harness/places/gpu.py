@@ -74,7 +74,9 @@ class Gpu(LocalPlace):
         """One for each round."""
         problem = self.problem
         setup = self.setup(variant, problem.benchmark_timeout_s)
-        sampling = Sampling(effort.samples, problem.flush, effort.official_flush)
+        sampling = Sampling(
+            effort.samples, problem.flush, effort.official_flush, timer=problem.timer
+        )
         return [
             TimeJob(setup, problem.timed_cases, replace(sampling, round=number))
             for number in range(effort.rounds or ROUNDS)

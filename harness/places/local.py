@@ -74,7 +74,9 @@ class LocalPlace:
         self, variant: Variant, shares: Sequence[Sequence[Candidate]], limits: TileLimits
     ) -> Iterator[tuple[int, list[TileResult]]]:
         limit_s = min(self.problem.benchmark_timeout_s, round(limits.patience_s))
-        sampling = Sampling(limits.samples, self.problem.flush) if limits.samples else None
+        sampling = None
+        if limits.samples:
+            sampling = Sampling(limits.samples, self.problem.flush, timer=self.problem.timer)
         setup = self.setup(variant, limit_s)
         jobs = [SweepJob(setup, tuple(share), sampling, limits.stop_at) for share in shares]
         idle = []

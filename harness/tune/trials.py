@@ -128,7 +128,7 @@ def open_search(context: Context, variant: Variant, place: Place) -> Search:
             search.shapes[trial.shape].outdated.append(trial.tile)
     if saved:
         outdated = len(saved) - len(search.trials)
-        again = f" {outdated} were judged by other checking code, and are tried again."
+        again = f" Those that other checking code judged, {outdated}, are tried again."
         context.progress.note(f"Resuming after {len(saved)} tiles.{again if outdated else ''}")
     return search
 

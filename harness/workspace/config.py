@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from harness.core.errors import HarnessError
-from harness.core.problem import Flush, Ranking, Spec
+from harness.core.problem import Flush, Ranking, Spec, Timer
 
 CONFIG_FILE = "leaderboard.yaml"
 SUBMISSION_SOURCE = "@SUBMISSION@"
@@ -68,6 +68,7 @@ class Config(_Section):
     multi_gpu: bool = False
     # The harness's own.
     flush: Annotated[Flush, BeforeValidator(_word)] = Flush.LARGE
+    timer: Timer = Timer()
     probes: str | None = None
     runner_modules: list[str] = ["torch", "triton", "numpy"]
     aiter_source: str | None = None

@@ -78,6 +78,7 @@ def _problem(root: Path, config: Config) -> Problem:
         probes=_read_named(root, config.probes) if config.probes else None,
         runner_modules=frozenset(config.runner_modules),
         flush=config.flush,
+        timer=config.timer,
     )
 
 

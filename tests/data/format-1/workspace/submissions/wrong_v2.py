@@ -1,0 +1,4 @@
+# second
+
+def custom_kernel(data):
+    return data * 2
