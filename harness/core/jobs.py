@@ -11,10 +11,13 @@ from harness.core.chips import Chip
 from harness.core.findings import Finding
 from harness.core.problem import Flush, Spec, Timer
 from harness.core.results import CaseResult, CaseTime, Counts
+from harness.core.target_code import TargetKernel, TargetLaunch
 
 # In the worker's folder.
 JOB_FILE = ".job.pickle"
 REPORT_FILE = ".report.json"
+# The text of a stage.
+WAITING_FOR_GPU = "waiting for another harness to finish with the GPU"
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,9 @@ class CheckJob:
     setup: Setup
     phase: Phase
     cases: tuple[Spec, ...]
+    # What the emulator runs for an NVIDIA file in place of benchmark cases that are too large.
+    smallest_case: Spec | None = None
+    untimed_cases: tuple[Spec, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -213,6 +219,9 @@ class Report:
     cases: list[CaseResult] = field(default_factory=list)
     times: list[CaseTime] = field(default_factory=list)
     launches: list[KernelLaunch] = field(default_factory=list)
+    # In their place, when an NVIDIA file is inspected.
+    target_launches: list[TargetLaunch] = field(default_factory=list)
+    target_kernels: list[TargetKernel] = field(default_factory=list)
     # In the order of the job's candidates and their cases.
     tile_results: list[TileResult] = field(default_factory=list)
     # Whether the first candidate was reached, so that a crash can be laid at one's door.

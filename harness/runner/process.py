@@ -10,6 +10,7 @@ import socket
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,7 +39,12 @@ class Cancelled(Exception):
     """The job was stopped because nobody wants its outcome any more."""
 
 
-def run_job(job: Job, cache: Path, cancel: threading.Event | None = None) -> Outcome:
+def run_job(
+    job: Job,
+    cache: Path,
+    cancel: threading.Event | None = None,
+    on_stage: Callable[[Stage], None] | None = None,
+) -> Outcome:
     """Run a job in a new worker. Nothing that the worker started outlives this call."""
     with contextlib.ExitStack() as cleanup:
         try:
@@ -49,7 +55,7 @@ def run_job(job: Job, cache: Path, cancel: threading.Event | None = None) -> Out
         except OSError as fault:
             finding = warning(Kind.HARNESS_FAULT, f"cannot start a worker here: {fault}")
             return Outcome(Report(findings=[finding]), "", "")
-        outcome = worker.outcome(cancel)
+        outcome = worker.outcome(cancel, on_stage)
         if full := _full_disk(folder, cache):
             _excuse_full_disk(outcome.report, full)
         return outcome
@@ -76,8 +82,10 @@ class _Worker:
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def outcome(self, cancel: threading.Event | None) -> Outcome:
-        stopped = self._watch(cancel)
+    def outcome(
+        self, cancel: threading.Event | None, on_stage: Callable[[Stage], None] | None
+    ) -> Outcome:
+        stopped = self._watch(cancel, on_stage)
         with contextlib.suppress(OSError):
             self._lifeline.send(b"x")
         deadline = time.monotonic() + LAST_WORDS_S
@@ -90,7 +98,9 @@ class _Worker:
             report.findings.append(_interruption(report.stage, kind, what, self._stderr.text))
         return Outcome(report, self._stdout.text, self._stderr.text)
 
-    def _watch(self, cancel: threading.Event | None) -> tuple[Kind, str] | None:
+    def _watch(
+        self, cancel: threading.Event | None, on_stage: Callable[[Stage], None] | None
+    ) -> tuple[Kind, str] | None:
         """Collect output until the worker ends. If it has to be stopped first, say why."""
         stage, since = self._report.stage, time.monotonic()
         while not self._ended:
@@ -98,6 +108,8 @@ class _Worker:
                 raise Cancelled
             if self._refresh().stage != stage:
                 stage, since = self._report.stage, time.monotonic()
+                if on_stage:
+                    on_stage(stage)
             limit_s = (
                 OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else self._job.setup.timeout_s
             )

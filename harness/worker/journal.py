@@ -1,6 +1,8 @@
 """The worker's report, saved at every stage so that the harness can read it after a crash."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -23,6 +25,16 @@ class Journal:
         self.report.stage = Stage(text, blame, self.report.stage.number + 1)
         self.report.emulating_s = 0.0
         self._save()
+
+    @contextmanager
+    def aside(self, text: str) -> Iterator[None]:
+        """Work of the harness's own in the middle of a stage, which then starts again."""
+        stage = self.report.stage
+        self.stage(text)
+        try:
+            yield
+        finally:
+            self.stage(stage.text, stage.blame)
 
     def excuse(self, emulating_s: float) -> None:
         self.report.emulating_s = emulating_s
