@@ -4,10 +4,9 @@ The packed arguments are turned back into a call of the operator that aiter wrap
 That is the same work only for a launch such as aiter would make, so any other is a gap.
 """
 
-import importlib
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,11 +32,12 @@ class AiterGemm:
     stem: str
     tile_m: int
     tile_n: int
+    operator: Callable[..., object]
 
     @classmethod
-    def in_file(cls, path: Path) -> "AiterGemm | None":
+    def in_file(cls, path: Path, operator: Callable[..., object]) -> "AiterGemm | None":
         found = _FILE.fullmatch(path.name)
-        return found and cls(path.stem, int(found[1]), int(found[2]))
+        return found and cls(path.stem, int(found[1]), int(found[2]), operator)
 
     @property
     def name(self) -> str:
@@ -62,8 +62,7 @@ class AiterGemm:
                 raise unusual
             return rest[:size].view(dtype).as_strided(shape, (stride, 1))
 
-        importlib.import_module("aiter")
-        torch.ops.aiter.gemm_a4w4_asm(
+        self.operator(
             table(a, torch.float4_e2m1fn_x2, (m, k // 2), stride_a // 2),
             table(b, torch.float4_e2m1fn_x2, (n, k // 2), stride_b // 2),
             table(a_scales, torch.float8_e8m0fnu, (1, 1), stride_as),

@@ -5,14 +5,18 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 
 from harness.core.errors import Unsupported
+from harness.core.trouble import trouble_in
 from harness.hip import headers
 from harness.hip.cache import built, digest
-from harness.hip.diagnostics import CompileError, diagnose
+from harness.hip.diagnostics import CompileError
+from harness.hip.dialect import Dialect
+from harness.hip.flags import include_folders
 from harness.hip.source import Source
 from harness.hip.toolchain import Toolchain
 
@@ -21,27 +25,25 @@ _NATIVE = Path(__file__).with_name("native")
 _LANGUAGE = (
     *("-x", "hip", "-std=c++20", "--offload-arch=gfx950", "-nogpuinc", "-nogpulib"),
     *("-fuse-cuid=none", "-fPIC", "-w", "-fno-color-diagnostics", "-ferror-limit=5"),
-    *("-D__HIP_PLATFORM_AMD__=1", "-DUSE_ROCM=1", "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1"),
+    "-D__HIP_PLATFORM_AMD__=1",
 )
 _DEVICE = ("--cuda-device-only", "--no-gpu-bundle-output", "-O3")
 _HOST = ("--cuda-host-only", "-O0", "-fno-strict-return", "-fvisibility-inlines-hidden")
 # The runner compiles cpp_sources as plain C++, usually with g++, which lets narrowing pass.
 _PLAIN_CPP = ("-Wno-c++11-narrowing",)
 _EMIT_HEADER = ("-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates")
-_HOST_FLAG = re.compile(r"-[DUI].|-Wno-")
-_IGNORED_FLAG = re.compile(
-    r"--?(std=|offload-arch|amdgpu-target|save-temps|use_fast_math|expt-|hip-|rocm-)"
-    r"|-(g|x|hip$|W(?!no-)|R|[lL]|v$|march=|mtune=|f(no-)?gpu-rdc|fopenmp)"
-)
+# What clang says of a source, or quotes from it. The rest of its log may be about the machine.
+_ABOUT_SOURCE = re.compile(r"^([^:\n]+:\d+:| ).*", re.M)
 
 
 class Compiler:
-    def __init__(self, toolchain: Toolchain, cache: Path) -> None:
-        self.toolchain = toolchain
-        self._generated = headers.generated()
-        own = [path.read_text() for path in sorted(headers.OWN.rglob("*.h"))]
-        places = headers.OWN, headers.TORCH, headers.AMD, cache
-        recipe = _LANGUAGE, _DEVICE, _HOST, headers.TORCH_SCALARS
+    def __init__(self, toolchain: Toolchain, cache: Path, dialect: Dialect) -> None:
+        self.toolchain, self.dialect = toolchain, dialect
+        self._generated = dialect.generated_headers()
+        paths = sorted(path for folder in dialect.folders for path in folder.rglob("*.h"))
+        own = [path.read_text() for path in paths]
+        places = dialect.folders, headers.TORCH, headers.AMD, cache
+        recipe = _LANGUAGE, _DEVICE, _HOST, dialect.options, headers.TORCH_SCALARS
         self.folder = cache / digest(
             toolchain, torch.__version__, places, recipe, own, self._generated
         )
@@ -55,7 +57,7 @@ class Compiler:
 
     def device_code(self, source: Source, flags: Sequence[str]) -> Path:
         """The linked code object of the source's kernels."""
-        flags = [flag for flag in flags if not _IGNORED_FLAG.match(flag)]
+        flags = self.dialect.device_flags(flags)
 
         def build(folder: Path) -> None:
             header = self._device_header if source.uses_torch else self._scalars_header
@@ -63,11 +65,11 @@ class Compiler:
             options = *_DEVICE, *lines, *self._device_libraries, *flags, "-o", "code.co"
             self._compile(source, header, options, folder)
 
-        return built(self.folder / f"device-{_key(source, flags)}", build) / "code.co"
+        return built(self.folder / f"device-{source_key(source, flags)}", build) / "code.co"
 
     def host_code(self, source: Source, flags: Sequence[str], device_code: Path | None) -> Path:
         """An object file that hands `device_code` to the runtime when it is loaded."""
-        flags = [flag for flag in flags if _HOST_FLAG.match(flag)]
+        flags = self.dialect.host_flags(flags)
 
         def build(folder: Path) -> None:
             header = self._host_header if source.uses_torch else None
@@ -78,10 +80,8 @@ class Compiler:
                     f"{source.name} is compiled as C++: move kernels to cuda_sources"
                 )
 
-        return (
-            built(self.folder / f"host-{_key(source, flags)}-{digest(device_code)}", build)
-            / "code.o"
-        )
+        key = f"{source_key(source, flags)}-{digest(device_code)}"
+        return built(self.folder / f"host-{key}", build) / "code.o"
 
     def link(self, objects: Sequence[Path]) -> Path:
         def build(folder: Path) -> None:
@@ -121,19 +121,17 @@ class Compiler:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text)
 
-        resources = subprocess.check_output(
-            [self.toolchain.clang, "-print-resource-dir"], text=True
-        )
+        (resources,) = self.toolchain.ask("clang", "-print-resource-dir")
         folders = (
             built(self.folder / "include", write),
-            headers.OWN,
-            Path(resources.strip(), "include/cuda_wrappers"),
+            *self.dialect.folders,
+            Path(resources, "include/cuda_wrappers"),
             headers.AMD / "include",
             headers.TORCH / "include",
             headers.TORCH / "include/torch/csrc/api/include",
             self.toolchain.python_headers,
         )
-        return *_LANGUAGE, *(f"-isystem{folder}" for folder in folders)
+        return *_LANGUAGE, *self.dialect.options, *(f"-isystem{folder}" for folder in folders)
 
     @cached_property
     def _device_libraries(self) -> tuple[str, ...]:
@@ -150,12 +148,13 @@ class Compiler:
 
     @cached_property
     def _host_header(self) -> Path:
-        names = *headers.HIP, *headers.TORCH_SCALARS, *headers.TORCH_TENSORS
+        names = *self.dialect.prelude, *headers.TORCH_SCALARS, *headers.TORCH_TENSORS
         return self._precompile("host", names, _HOST)
 
     @cached_property
     def _scalars_header(self) -> Path:
-        return self._precompile("scalars", (*headers.HIP, *headers.TORCH_SCALARS), _DEVICE)
+        names = *self.dialect.prelude, *headers.TORCH_SCALARS
+        return self._precompile("scalars", names, _DEVICE)
 
     @cached_property
     def _device_header(self) -> Path:
@@ -175,16 +174,17 @@ class Compiler:
         self, source: Source, header: Path | None, options: Sequence[str], folder: Path
     ) -> None:
         (folder / source.name).write_text(source.text)
-        prelude = _using(header) if header else [f"-include{name}" for name in headers.HIP]
+        prelude = _using(header) if header else [f"-include{name}" for name in self.dialect.prelude]
         unit = f"-cuid={digest(source.name, source.text)}", "-c", source.name
         if log := self._run([*self._language, *prelude, *options, *unit], folder):
-            raise diagnose(log, source)
+            raise self.dialect.diagnose(log, source)
 
     def _prepare(self, arguments: Sequence[str | Path], folder: Path) -> None:
         """Build something of our own, whose failure says nothing about the user's file."""
         if log := self._run(arguments, folder):
             first = next((line for line in log.splitlines() if "error" in line), log)
-            raise Unsupported(f"{self.toolchain.clang} cannot build the HIP runtime: {first}")
+            runtime = f"the {self.dialect.name} runtime"
+            raise Unsupported(f"{self.toolchain.clang} cannot build {runtime}: {first}")
 
     def _run(self, arguments: Sequence[str | Path], folder: Path) -> str:
         """What clang said, if it failed."""
@@ -195,7 +195,14 @@ class Compiler:
             text=True,
             errors="replace",
         )
-        return (done.stderr or f"status {done.returncode}") if done.returncode else ""
+        if done.returncode == 0:
+            return ""
+        if done.returncode < 0:
+            cause = f"signal {-done.returncode}, as when memory runs out"
+            raise Unsupported(f"this machine could not finish a build: clang got {cause}")
+        if trouble := trouble_in(_ABOUT_SOURCE.sub("", done.stderr)):
+            raise Unsupported(f"this machine could not finish a build: {trouble}")
+        return done.stderr or f"status {done.returncode}"
 
 
 def _using(header: Path) -> tuple[str, ...]:
@@ -207,9 +214,11 @@ def _cc1(*words: str | Path) -> tuple[str, ...]:
     return tuple(part for word in words for part in ("-Xclang", str(word)))
 
 
-def _key(source: Source, flags: Sequence[str]) -> str:
-    folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
-    return digest(source.name, source.text, flags, list(_own_headers(source.text, folders, set())))
+def source_key(source: Source, flags: Sequence[str]) -> str:
+    forced = [name for flag, name in pairwise(flags) if flag == "-include"]
+    text = headers.includes(*forced) + source.text
+    own = list(_own_headers(text, include_folders(flags), set()))
+    return digest(source.name, source.text, flags, own)
 
 
 def _own_headers(text: str, folders: Sequence[Path], seen: set[Path]) -> Iterator[str]:

@@ -62,8 +62,13 @@ _EDITS = {
         "impl_->is_cuda();": "device().is_cuda();",
     },
     "ATen/core/TensorBody.h": {
-        "to_device::call(const_cast<Tensor&>(*this), device,": (
-            "to_device::call(const_cast<Tensor&>(*this), harness::real_device(device),"
+        "(*this), device, dtype, non_blocking, copy,": (
+            "(*this), harness::real_device(device), dtype, non_blocking,"
+            " copy || harness::is_off_gpu(impl_),"
+        ),
+        "options.pinned_memory_opt(), non_blocking, copy,": (
+            "options.pinned_memory_opt(), non_blocking,"
+            " copy || (options.has_device() && harness::is_off_gpu(impl_)),"
         ),
     },
     "c10/core/TensorOptions.h": {

@@ -14,11 +14,14 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import torch
 
+from harness.core.chips import MI355X, Chip, Vendor
 from harness.core.errors import Unsupported
 from harness.gfx950.machine import Machine
+from harness.hip.surroundings import Surroundings
 from harness.hip.toolchain import find_toolchain
 
 if TYPE_CHECKING:
@@ -28,18 +31,26 @@ if TYPE_CHECKING:
 _BUILDER = "torch.utils.cpp_extension"
 _OUR_LIBRARIES = re.compile(r"lib(amdhip64|hiprtc)\.so[.\d]*$")
 _ROCM_LIBRARY = re.compile(r"^/opt/rocm|\blib(hip|roc|hsa|amd_)[\w-]*\.so")
+_CUDA_LIBRARY = re.compile(r"\blib(cuda|cudart|cublas\w*|cudnn\w*|cufft|nvrtc|nvJitLink)\.so")
 _ROCM_PROGRAM = re.compile(
     r"/opt/rocm[^\s']*/bin/[\w+.-]+|\b(hipcc|hipconfig|amdclang|rocminfo|rocm-smi|amd-smi)\b"
 )
 _PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 
 
-def install(machine: Machine, cache: Path, scratch: Path | None = None) -> None:
-    """For the rest of the process, which must be attached to `machine`.
+def install(
+    machine: Machine,
+    cache: Path,
+    scratch: Path | None = None,
+    chip: Chip = MI355X,
+    surroundings: Surroundings | None = None,
+) -> None:
+    """For the rest of the process, which must be attached to `machine` as `chip`.
 
+    For an NVIDIA chip the sources are CUDA, and their logic runs as gfx950 code.
     Temporary files go under `scratch`, for a process that will not stay to remove them.
     """
-    hip = _Hip(machine, cache.absolute() / "hip", scratch)
+    hip = _Hip(machine, cache.absolute() / "hip", scratch, chip, surroundings or Surroundings())
     if _BUILDER in sys.modules:
         hip.take_over(sys.modules[_BUILDER])
     else:
@@ -51,25 +62,38 @@ def install(machine: Machine, cache: Path, scratch: Path | None = None) -> None:
 
 
 class _Hip:
-    def __init__(self, machine: Machine, cache: Path, scratch: Path | None) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        cache: Path,
+        scratch: Path | None,
+        chip: Chip,
+        surroundings: Surroundings,
+    ) -> None:
         self._machine, self._cache, self._parent = machine, cache, scratch
+        self._chip, self._surroundings = chip, surroundings
 
     def take_over(self, builder: ModuleType) -> None:
         """torch still assembles the sources. Only the building is ours."""
-        vars(builder).update(
+        homes: dict[str, Any] = {"ROCM_HOME": "/opt/rocm", "IS_HIP_EXTENSION": True}
+        if self._chip.vendor is Vendor.NVIDIA:
+            homes = {"CUDA_HOME": "/usr/local/cuda"}
+        mock.patch.multiple(
+            builder,
             _jit_compile=self._build,
             # The real folder goes by the extension's name, which two workers may share.
             _get_build_directory=lambda *args, **kwargs: tempfile.mkdtemp(dir=self._scratch.name),
             # These two would write into torch's installation.
             _check_and_build_extension_h_precompiler_headers=lambda *args, **kwargs: None,
             remove_extension_h_precompiler_headers=lambda: None,
-            ROCM_HOME="/opt/rocm",
-            IS_HIP_EXTENSION=True,
-        )
+            **homes,
+        ).start()
 
     def library(self, name: Any) -> Any:
         if _OUR_LIBRARIES.search(str(name)):
             return str(self._runtime.compiler.runtime_library)
+        if self._chip.vendor is Vendor.NVIDIA and _CUDA_LIBRARY.search(str(name)):
+            raise Unsupported(f"the file loads {name}, a part of CUDA that the emulator lacks")
         if _ROCM_LIBRARY.search(str(name)) and not Path(name).exists():
             raise Unsupported(f"the file loads {name}, a part of ROCm that the emulator lacks")
         return name
@@ -96,13 +120,13 @@ class _Hip:
         is_standalone: bool,
         keep_intermediates: bool = True,
     ) -> ModuleType | str:
-        from harness.hip.extension import Request
+        from harness.hip.extension import Extension
 
         if is_standalone:
-            raise Unsupported("the emulator cannot run a standalone HIP program")
+            raise Unsupported("the emulator cannot run a standalone program")
         flags = host_flags or (), device_flags or (), include_paths or ()
         files = [Path(source) for source in sources]
-        return self._loader.load(Request(name, files, *flags, with_cuda, is_python_module))
+        return self._loader.load(Extension(name, files, *flags, with_cuda, is_python_module))
 
     @cached_property
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
@@ -111,9 +135,13 @@ class _Hip:
     @cached_property
     def _runtime(self) -> "Runtime":
         from harness.hip.compiler import Compiler
+        from harness.hip.cuda.dialect import Cuda
+        from harness.hip.dialect import Hip
         from harness.hip.runtime import Runtime
 
-        return Runtime(self._machine, Compiler(find_toolchain(), self._cache))
+        dialect = Cuda(self._chip) if self._chip.vendor is Vendor.NVIDIA else Hip()
+        compiler = Compiler(find_toolchain(), self._cache, dialect)
+        return Runtime(self._machine, compiler, self._chip, self._surroundings)
 
     @cached_property
     def _loader(self) -> "Loader":
@@ -141,7 +169,7 @@ class _AfterImport:
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace an attribute by `wrapper`, which gets the original as its first argument."""
-    setattr(owner, name, partial(wrapper, getattr(owner, name)))
+    mock.patch.object(owner, name, partial(wrapper, getattr(owner, name))).start()
 
 
 def _refuse_compile_kernel(*args: Any, **kwargs: Any) -> None:

@@ -23,8 +23,9 @@ class DeviceMemory(TorchDispatchMode):
     Fills and copies are torch operators, so that whoever watches those sees them too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
         super().__init__()
+        self._prefix = prefix  # Of the runtime's functions, for messages.
         self._made: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._allocations: dict[int, torch.Tensor] = {}
@@ -73,35 +74,38 @@ class DeviceMemory(TorchDispatchMode):
     def fill(self, address: int, item: bytes, count: int) -> None:
         if count:
             pattern = torch.tensor(list(item), dtype=torch.uint8)
-            target = self._bytes(address, len(item) * count, "hipMemset")
+            target = self.bytes_at(address, len(item) * count, f"{self._prefix}Memset writes")
             target.view(count, len(item)).copy_(pattern)
 
     def copy(self, target: int, source: int, size: int, to_gpu: bool) -> None:
         if not size:
             return
-        if to_gpu or self._holder(target):
-            is_inside = (holder := self._holder(source)) and source + size <= holder.end
-            origin = self._bytes(source, size) if is_inside else _tensor(Region(source, size))
-            self._bytes(target, size).copy_(origin)
+        if to_gpu or self.holder(target):
+            is_inside = (holder := self.holder(source)) and source + size <= holder.end
+            action = f"{self._prefix}Memcpy writes"
+            origin = _tensor(Region(source, size))
+            if is_inside:
+                origin = self.bytes_at(source, size, action)
+            self.bytes_at(target, size, action).copy_(origin)
         else:
             ctypes.memmove(target, source, size)
 
     def rest_of_allocation(self, address: int) -> torch.Tensor | None:
-        region = self._holder(address)
+        region = self.holder(address)
         return _tensor(region)[address - region.address :] if region else None
 
-    def _holder(self, address: int) -> Region | None:
+    def holder(self, address: int) -> Region | None:
         holders = (r for r in (*self.regions(), *self.images) if r.address <= address < r.end)
         return max(holders, key=lambda region: region.size, default=None)
 
-    def _bytes(self, address: int, size: int, call: str = "hipMemcpy") -> torch.Tensor:
-        region = self._holder(address)
+    def bytes_at(self, address: int, size: int, action: str) -> torch.Tensor:
+        region = self.holder(address)
         if region is None:
-            raise MemoryFault(f"{call} writes at address {address:#x}, which is in no allocation")
+            raise MemoryFault(f"{action} at address {address:#x}, which is in no allocation")
         offset = address - region.address
         if offset + size > region.size:
             where = f"at offset {offset} of {region.name}, which has {region.size} bytes"
-            raise MemoryFault(f"{call} writes {size} bytes {where}")
+            raise MemoryFault(f"{action} {size} bytes {where}")
         return _tensor(region)[offset : offset + size]
 
 

@@ -3,7 +3,6 @@
 import ctypes
 import json
 import struct
-import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -39,18 +38,23 @@ def read_image(address: int) -> bytes | None:
     return None
 
 
-def load_module(path: Path, source: Source | None, toolchain: Toolchain) -> CodeObject:
+def load_module(
+    path: Path, source: Source | None, toolchain: Toolchain, warp_size: int
+) -> CodeObject:
     """With its source, kernels get their names and lines as the user wrote them."""
     module = load_code_object(path)
     if source is None or not module.kernels:
         return module
     # The kernels of one code object share its lines.
     lines = tuple(_placed(next(iter(module.kernels.values())), path, source, toolchain))
-    command = [str(toolchain.tool("llvm-cxxfilt")), "--no-params", *module.kernels]
-    names = subprocess.check_output(command, text=True).splitlines()
+    names = toolchain.ask("llvm-cxxfilt", "--no-params", *module.kernels)
     kernels = {
         symbol: replace(
-            kernel, name=name, lines=lines, labels={**kernel.labels, name: kernel.labels[symbol]}
+            kernel,
+            name=name,
+            lines=lines,
+            labels={**kernel.labels, name: kernel.labels[symbol]},
+            warp_size=warp_size,
         )
         for (symbol, kernel), name in zip(module.kernels.items(), names, strict=True)
     }
@@ -92,8 +96,8 @@ def _placed(kernel: Kernel, path: Path, source: Source, toolchain: Toolchain) ->
     """An instruction that was inlined from a header is placed at the line that called for it."""
     assert kernel.image
     addresses = "".join(f"{line.address - kernel.image.address:#x}\n" for line in kernel.lines)
-    command = toolchain.tool("llvm-symbolizer"), "--output-style=JSON", "-f=none", f"--obj={path}"
-    answers = subprocess.check_output(command, input=addresses, text=True).splitlines()
+    options = "--output-style=JSON", "-f=none", f"--obj={path}"
+    answers = toolchain.ask("llvm-symbolizer", *options, given=addresses)
     file, number = source.name, 0
     for line, answer in zip(kernel.lines, answers, strict=True):
         inlined = json.loads(answer)["Symbol"]  # Innermost first.

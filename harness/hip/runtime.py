@@ -15,10 +15,12 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
+from harness.core.chips import Chip, Vendor
 from harness.core.errors import Unsupported
 from harness.gfx950 import triton_driver
 from harness.gfx950.code_object import CodeObject
-from harness.gfx950.facade.runtime import NOMINAL_MS, Properties
+from harness.gfx950.facade.properties import properties_of
+from harness.gfx950.facade.runtime import NOMINAL_MS
 from harness.gfx950.kernel import Kernel
 from harness.gfx950.launch import KernelFault
 from harness.gfx950.machine import Machine
@@ -26,9 +28,12 @@ from harness.hip import modules
 from harness.hip.aiter_gemm import AiterGemm
 from harness.hip.cache import built, digest
 from harness.hip.compiler import Compiler
+from harness.hip.cuda import blas
+from harness.hip.cuda.launches import Launcher
 from harness.hip.diagnostics import CompileError
 from harness.hip.memory import DeviceMemory
 from harness.hip.source import Source, calling_file
+from harness.hip.surroundings import Surroundings
 
 _Handler = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int
@@ -38,9 +43,10 @@ _Handler = ctypes.CFUNCTYPE(
 _handles = itertools.count(1)  # Small numbers, which no address can be.
 
 
-class Status(IntEnum):
+class HipStatus(IntEnum):
     UNWIND = -1
     SUCCESS = 0
+    INVALID_VALUE = 1
     COMPILATION_FAILED = 6
     INVALID_IMAGE = 200
     FILE_NOT_FOUND = 301
@@ -56,10 +62,13 @@ class _Program:
 
 
 class Runtime:
-    def __init__(self, machine: Machine, compiler: Compiler) -> None:
-        self.compiler = compiler
-        self._machine = machine
-        self._memory = DeviceMemory()
+    def __init__(
+        self, machine: Machine, compiler: Compiler, chip: Chip, surroundings: Surroundings
+    ) -> None:
+        self.compiler, self.surroundings = compiler, surroundings
+        self._machine, self._gpu = machine, properties_of(chip)
+        self._cuda = Launcher(machine, self._gpu) if chip.vendor is Vendor.NVIDIA else None
+        self._memory = DeviceMemory(compiler.dialect.spelling("hip"))
         self._sources: dict[bytes, Source] = {}  # By the code object made from each.
         # By the handles that C++ holds. A symbol is a kernel or a variable: (module, name).
         self._modules: dict[int, CodeObject] = {}
@@ -67,17 +76,13 @@ class Runtime:
         self._imitated: dict[int, AiterGemm] = {}  # One handle serves as module and kernel.
         self._programs: dict[int, _Program] = {}
         self._pending: BaseException | None = None
+        self._refused: KernelFault | None = None  # Until the file takes note of it.
         self._depth = 0
         self._handler = _Handler(self._handle)
-        gpu = Properties()
         ctypes.CDLL(str(compiler.runtime_library)).harness_connect(
             self._handler,
-            gpu.name.encode(),
-            gpu.gcnArchName.encode(),
-            ctypes.c_size_t(gpu.total_memory),
-            gpu.multi_processor_count,
-            gpu.shared_memory_per_block,
-            gpu.L2_cache_size,
+            self._gpu.name.encode(),
+            self._gpu.gcnArchName.encode(),
             ctypes.c_float(NOMINAL_MS),
         )
 
@@ -109,31 +114,64 @@ class Runtime:
         return call
 
     def raise_pending(self) -> None:
-        exception, self._pending = self._pending, None
+        exception = self._pending or self._refused
+        self._pending = self._refused = None
         if exception:
             raise exception from exception.__cause__
 
     def _handle(self, method: bytes, words: Any, count: int) -> int:
         if self._pending:
-            return Status.UNKNOWN  # Destructors may still call, and must not be thrown out of.
+            return HipStatus.UNKNOWN  # Destructors may still call, and must not be thrown out of.
         try:
-            return int(getattr(self, f"_{method.decode()}")(*words[:count]) or Status.SUCCESS)
+            return int(getattr(self, f"_{method.decode()}")(*words[:count]) or HipStatus.SUCCESS)
         except BaseException as exception:
             self._pending = exception
             # Under ctypes nothing would catch it. The next synchronisation raises it instead.
-            return Status.UNWIND if self._depth else Status.UNKNOWN
+            return HipStatus.UNWIND if self._depth else HipStatus.UNKNOWN
 
     def _gap(self, name: int) -> None:
-        raise Unsupported(f"the emulator's HIP runtime lacks {_text(name)}")
+        dialect = self.compiler.dialect
+        lacking = dialect.spelling(_text(name))
+        raise Unsupported(f"the emulator's {dialect.name} runtime lacks {lacking}")
 
-    def _launch(self, handle: int, arguments: int, extra: int, lds: int, *sizes: int) -> None:
+    def _property(self, result: int, name: int) -> None:
+        _store(result, getattr(self._gpu, _text(name)))
+
+    def _last_error(self, clears: int) -> HipStatus:
+        status = HipStatus.INVALID_VALUE if self._refused else HipStatus.SUCCESS
+        if clears:
+            self._refused = None
+        return status
+
+    def _launch(self, handle: int, arguments: int, extra: int, lds: int, *sizes: int) -> HipStatus:
         if handle in self._imitated:
             self._imitated[handle].launch(modules.packed_buffer(extra), sizes, self._memory)
-            return
-        kernel = self._kernel(handle)
+            return HipStatus.SUCCESS
+        kernel, grid, block = self._kernel(handle), sizes[:3], sizes[3:]
         packed = modules.pack(kernel, arguments) if arguments else modules.packed_buffer(extra)
         memory = self._memory.regions(modules.pointers(kernel, packed))
-        self._machine.launch(kernel, packed, sizes[:3], sizes[3:], dynamic_lds=lds, memory=memory)
+        if not self._cuda:
+            self._machine.launch(kernel, packed, grid, block, dynamic_lds=lds, memory=memory)
+            return HipStatus.SUCCESS
+        if reason := self._cuda.refusal(kernel, grid, block, lds):
+            # A file may see this and try another way. If not, torch's next launch reports it.
+            self._refused = KernelFault(f"kernel {kernel.name} {reason}")
+            return HipStatus.INVALID_VALUE
+        self._cuda.launch(self._symbol(handle)[0], kernel, packed, grid, block, lds, memory)
+        return HipStatus.SUCCESS
+
+    def _allow_shared_memory(self, handle: int, size: int) -> HipStatus:
+        if self._cuda and not self._cuda.allow_shared_memory(self._kernel(handle), size):
+            return HipStatus.INVALID_VALUE
+        return HipStatus.SUCCESS
+
+    def _blocks_per_unit(self, result: int, handle: int, threads: int, lds: int) -> None:
+        if not self._cuda:
+            raise Unsupported("the emulator's HIP runtime lacks occupancy and cooperative launches")
+        _store(result, self._cuda.blocks_per_unit(self._kernel(handle), threads, lds))
+
+    def _gemm(self, *words: int) -> int:
+        return blas.gemm(self._memory, words)
 
     def _kernel(self, handle: int) -> Kernel:
         if handle in self._symbols:
@@ -145,7 +183,7 @@ class Runtime:
         kernel = triton_driver.kernel_of(handle)
         if kernel is None:
             raise Unsupported("the file launches a kernel that neither HIP nor Triton loaded")
-        if any("harness/standin/" in line.file for line in kernel.lines):
+        if any(map(self.surroundings.is_standin, {line.file for line in kernel.lines})):
             reason = "the stand-in's takes other arguments; set aiter_source to a checkout"
             raise Unsupported(f"the file launches aiter's {kernel.name} through HIP, but {reason}")
         return kernel
@@ -165,49 +203,55 @@ class Runtime:
     def _load(self, code: bytes) -> CodeObject:
         folder = self.compiler.folder / f"module-{digest(code)}"
         path = built(folder, lambda folder: (folder / "module.co").write_bytes(code)) / "module.co"
-        module = modules.load_module(path, self._sources.get(code), self.compiler.toolchain)
+        module = modules.load_module(
+            path, self._sources.get(code), self.compiler.toolchain, self._gpu.warp_size
+        )
         self._memory.images += {kernel.image for kernel in module.kernels.values() if kernel.image}
         return module
 
-    def _load_file(self, result: int, name: int) -> Status:
+    def _load_file(self, result: int, name: int) -> HipStatus:
         path = Path(_text(name))
         if path.is_relative_to("/opt/rocm") and not path.exists():
             raise Unsupported(f"the file loads {path}, which is part of ROCm")
         try:
             content = ctypes.create_string_buffer(path.read_bytes())
         except OSError:
-            return Status.FILE_NOT_FOUND
+            return HipStatus.FILE_NOT_FOUND
         except Unsupported:  # The aiter stand-in has the file's name but not its code.
-            if not (gemm := AiterGemm.in_file(path)):
+            operator = self.surroundings.gemm_a4w4_asm
+            if not (operator and (gemm := AiterGemm.in_file(path, operator))):
                 raise
             _give(result, self._imitated, gemm)
-            return Status.SUCCESS
+            return HipStatus.SUCCESS
         return self._load_image(result, ctypes.addressof(content))
 
-    def _load_image(self, result: int, address: int) -> Status:
+    def _load_image(self, result: int, address: int) -> HipStatus:
         if not (code := modules.read_image(address)):
-            return Status.INVALID_IMAGE
+            return HipStatus.INVALID_IMAGE
         _give(result, self._modules, self._load(code))
-        return Status.SUCCESS
+        return HipStatus.SUCCESS
 
-    def _find_kernel(self, result: int, module: int, name: int) -> Status:
+    def _find_kernel(self, result: int, module: int, name: int) -> HipStatus:
         if module in self._imitated and self._imitated[module].name == _text(name):
             _store(result, module)
-            return Status.SUCCESS
+            return HipStatus.SUCCESS
         if module not in self._modules or _text(name) not in self._modules[module].kernels:
-            return Status.NOT_FOUND
+            return HipStatus.NOT_FOUND
         _give(result, self._symbols, (module, _text(name)))
-        return Status.SUCCESS
+        return HipStatus.SUCCESS
 
-    def _find_variable(self, result: int, handle: int) -> Status:
+    def _find_variable(self, result: int, handle: int) -> HipStatus:
         if handle not in self._symbols:
-            return Status.NOT_FOUND
+            return HipStatus.NOT_FOUND
         module, name = self._symbol(handle)
         _store(result, module.symbols[name].address)
-        return Status.SUCCESS
+        return HipStatus.SUCCESS
 
     def _is_on_host(self, storage: int) -> bool:
         return self._memory.is_on_host(storage)
+
+    def _is_allocated(self, address: int) -> bool:
+        return self._memory.holder(address) is not None
 
     def _allocate(self, result: int, size: int) -> None:
         _store(result, self._memory.allocate(size))
@@ -224,15 +268,16 @@ class Runtime:
     def _create_program(self, result: int, text: int) -> None:
         _give(result, self._programs, _Program(Source("program.hip", _text(text), calling_file())))
 
-    def _compile_program(self, handle: int, options: int, count: int) -> Status:
+    def _compile_program(self, handle: int, options: int, count: int) -> HipStatus:
         program = self._programs[handle]
-        flags = [_text(modules.word_at(options + 8 * index)) for index in range(count)]
+        given = (_text(modules.word_at(options + 8 * index)) for index in range(count))
+        flags = [self.surroundings.relocated(flag) for flag in " ".join(given).split()]
         try:
             program.code = self.device_code(program.source, flags).read_bytes()
         except CompileError as error:
             program.log = str(error)
-            return Status.COMPILATION_FAILED
-        return Status.SUCCESS
+            return HipStatus.COMPILATION_FAILED
+        return HipStatus.SUCCESS
 
     def _read_code(self, handle: int, buffer: int, size: int) -> None:
         _hand_over(self._programs[handle].code, buffer, size)

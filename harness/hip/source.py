@@ -9,9 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from types import FrameType
 
+import torch
+
+KERNEL_SUFFIXES = (".cu", ".hip")
+
 # What differs between a line in a literal and in the string: spacing, escapes, doubled braces.
 _SPELLING = re.compile(r"[\s\\]|(?<=\{)\{|(?<=\})\}")
 _DISTINCTIVE = 12  # Characters. Shorter lines, such as a lone brace, could be from anywhere.
+# Their frames lie between a file's call and our code.
+_LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,10 @@ class Source:
     @property
     def uses_torch(self) -> bool:
         return bool(re.search(r"""#\s*include\s*["<](torch|ATen|c10)/""", self.text))
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.name.endswith(KERNEL_SUFFIXES)
 
     def place(self, file: str, line: int) -> tuple[str, int]:
         """A place that the compiler names, as a place in the Python file if it has one."""
@@ -67,7 +77,7 @@ def calling_frame() -> FrameType:
     """The innermost frame of the user's code."""
     frame = inspect.currentframe()
     assert frame
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("harness.", "torch.")):
+    while frame.f_back and any(map(Path(frame.f_code.co_filename).is_relative_to, _LIBRARIES)):
         frame = frame.f_back
     return frame
 

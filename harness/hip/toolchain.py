@@ -27,6 +27,16 @@ class Toolchain:
         """A program of the same LLVM release."""
         return self.clang.resolve().with_name(name)
 
+    def ask(self, tool: str, *arguments: str, given: str = "") -> list[str]:
+        """The lines that a tool prints. It has no cause to fail but the machine's."""
+        command = [str(self.tool(tool)), *arguments]
+        done = subprocess.run(command, input=given, capture_output=True, text=True)
+        if done.returncode:
+            raise Unsupported(
+                f"{tool} stopped with status {done.returncode}: {done.stderr.strip()}"
+            )
+        return done.stdout.splitlines()
+
 
 @cache
 def find_toolchain() -> Toolchain:
@@ -41,9 +51,7 @@ def find_toolchain() -> Toolchain:
         if not all(toolchain.tool(name).exists() for name in _TOOLS):
             continue
         if not (headers / "Python.h").exists():
-            raise Unsupported(
-                "building a HIP extension needs Python.h: apt-get install python3-dev"
-            )
+            raise Unsupported("building an extension needs Python.h: apt-get install python3-dev")
         return toolchain
     needs = f"clang {_FIRST_WITH_GFX950} or newer, with lld and LLVM's tools"
-    raise Unsupported(f"building HIP code needs {needs}: {INSTALL}")
+    raise Unsupported(f"running HIP or CUDA code needs {needs}: {INSTALL}")

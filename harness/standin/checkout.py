@@ -19,6 +19,7 @@ from harness.standin.folder import ASSEMBLY
 # attention, communication and much else that needs the extension.
 REPLACED = ("aiter", "aiter.jit.core", "aiter.jit.utils.chip_info", "aiter.ops.enum")
 REEXPORTED = ("aiter.ops.enum", "aiter.ops.quant", "aiter.ops.gemm_op_a4w4")
+_HEADERS = "csrc/include"  # Files look for these before they compile against them.
 _BUILD_PRODUCTS = {".so", ".o", ".pyc"}
 
 
@@ -35,6 +36,7 @@ class CheckoutFinder(StandinFinder):
             if not (self.source / folder).is_dir():
                 fix = "point aiter_source at a clone of github.com/ROCm/aiter"
                 raise Unsupported(f"{self.source} has no {folder} folder; {fix}")
+        for folder in ("aiter", ASSEMBLY, _HEADERS):
             # Not copytree, which would carry over the permissions of a read-only checkout.
             for file in (self.source / folder).rglob("*"):
                 if file.is_file() and file.suffix not in _BUILD_PRODUCTS:

@@ -34,6 +34,11 @@ def package_folder() -> Path:
     return Path(spec.origin).parent
 
 
+def is_standin(file: str) -> bool:
+    """Whether a source file is one of the stand-in's own."""
+    return Path(file).resolve().parent == Path(__file__).resolve().parent
+
+
 def redirect_runner_paths(root: Callable[[], Path]) -> None:
     """Let paths into the checkout on the board's runner, which files spell out, lead to `root`."""
     if Path(RUNNER_ROOT).exists():

@@ -1,11 +1,15 @@
 """The way in: makes `import aiter` work in this process."""
 
+import importlib
 import sys
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from harness.standin.checkout import CheckoutFinder
 from harness.standin.facade import StandinFinder
-from harness.standin.folder import redirect_runner_paths
+from harness.standin.folder import RUNNER_ROOT, redirect_runner_paths
 
 
 def install(scratch: Path, source: Path | None = None) -> None:
@@ -14,7 +18,24 @@ def install(scratch: Path, source: Path | None = None) -> None:
     `scratch` is private to this run. Nothing is loaded or written before aiter is first imported.
     A checkout holds gfx950 machine code, so it needs the emulator.
     """
-    root = scratch.resolve() / "aiter"
+    root = _root(scratch)
     finder = CheckoutFinder(root, source) if source else StandinFinder(root)
     sys.meta_path.insert(0, finder)
     redirect_runner_paths(lambda: finder.package.parent)
+
+
+def header_folders(scratch: Path, source: Path | None) -> dict[str, Path]:
+    """The checkout, by each name that a file may give a compiler for it."""
+    if source is None:
+        return {}
+    return dict.fromkeys([RUNNER_ROOT, str(_root(scratch))], source.resolve())
+
+
+def gemm_a4w4_asm(*args: Any, **kwargs: Any) -> Any:
+    """The operator, for a file that may not have imported aiter."""
+    importlib.import_module("aiter")
+    return torch.ops.aiter.gemm_a4w4_asm(*args, **kwargs)
+
+
+def _root(scratch: Path) -> Path:
+    return scratch.resolve() / "aiter"

@@ -2,7 +2,7 @@
 
 from harness.core.jobs import KernelLaunch
 from harness.core.results import Counts
-from harness.gfx950.launch import Launch
+from harness.standin.folder import is_standin
 from harness.worker.loaded_file import Call
 from harness.worker.tensors import tensors_in
 
@@ -17,7 +17,7 @@ def count(call: Call) -> Counts:
         registers=max((launch.vgprs + launch.agprs for launch in launches), default=0),
         spills=max((launch.spills for launch in launches), default=0),
         code_bytes=sum(launch.code_bytes for launch in launches),
-        standin_launches=sum(map(_from_standin, launches)),
+        standin_launches=sum(is_standin(launch.source_file) for launch in launches),
         torch_ops=call.torch_ops,
         minimum_bytes=call.read_input_bytes + sum(t.nbytes for t in tensors_in(call.output)),
     )
@@ -28,7 +28,7 @@ def launches_of(call: Call) -> list[KernelLaunch]:
         KernelLaunch(
             spec=call.spec,
             kernel=launch.kernel,
-            from_standin=_from_standin(launch),
+            from_standin=is_standin(launch.source_file),
             grid=launch.grid,
             waves_per_group=launch.waves_per_group,
             vgprs=launch.vgprs,
@@ -46,7 +46,3 @@ def launches_of(call: Call) -> list[KernelLaunch]:
         )
         for launch in call.launches
     ]
-
-
-def _from_standin(launch: Launch) -> bool:
-    return "harness/standin/" in launch.source_file

@@ -16,6 +16,9 @@ import triton
 from harness.core.chips import CHIPS, MI355X, chip_named, is_amd
 from harness.core.jobs import FoundGpu, Setup
 from harness.gfx950.machine import Machine
+from harness.hip.surroundings import Surroundings
+from harness.standin import install as standin
+from harness.standin.folder import is_standin
 from harness.worker.compile_cache import drop_cut_binaries
 
 _BOARD_NAME = re.compile(r"\b(MI\d{3}[A-Z]?|G?[ABHLTV]\d{1,3}S?)\b")
@@ -45,13 +48,18 @@ def board_name(device_name: str, architecture: str) -> str:
 
 def open_device(setup: Setup, folder: Path, purpose: str) -> Machine | None:
     """Prepare this process for the job. Returns the emulator if the job runs on it."""
-    machine = None
+    machine, checkout = None, None
+    scratch = folder / ".standin"
     if setup.emulated:
         from harness.gfx950.attach import attach
         from harness.hip.install import install as install_hip
 
-        machine = attach(setup.logic_chip or MI355X)
-        install_hip(machine, Path(os.environ["HARNESS_CACHE"]), folder)
+        checkout = Path(setup.aiter_source) if setup.aiter_source else None
+        headers = standin.header_folders(scratch, checkout)
+        surroundings = Surroundings(is_standin, standin.gemm_a4w4_asm, headers)
+        chip = setup.logic_chip or MI355X
+        machine = attach(chip)
+        install_hip(machine, Path(os.environ["HARNESS_CACHE"]), folder, chip, surroundings)
     else:
         claim_build_folder(setup, purpose)
         if torch.version.hip:
@@ -59,11 +67,8 @@ def open_device(setup: Setup, folder: Path, purpose: str) -> Machine | None:
         if is_for_amd(setup):
             _ignore_amd_launch_options()
     if "aiter" in setup.runner_modules:
-        from harness.standin.install import install
-
-        scratch = folder / ".standin"
         scratch.mkdir()
-        install(scratch, Path(setup.aiter_source) if machine and setup.aiter_source else None)
+        standin.install(scratch, checkout)
     return machine
 
 

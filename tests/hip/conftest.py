@@ -29,7 +29,10 @@ def machine(toolchain, build_cache):
     """For the `*_cases.py` files, which get a process of their own: installing is for good."""
     from harness.gfx950.attach import attach
     from harness.hip.install import install
+    from harness.hip.surroundings import Surroundings
+    from harness.standin.folder import is_standin
+    from harness.standin.install import gemm_a4w4_asm
 
     machine = attach()
-    install(machine, build_cache)
+    install(machine, build_cache, surroundings=Surroundings(is_standin, gemm_a4w4_asm))
     return machine

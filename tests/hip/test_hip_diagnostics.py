@@ -7,12 +7,13 @@ import pytest
 from harness.core.errors import Unsupported
 from harness.hip.compiler import Compiler
 from harness.hip.diagnostics import CompileError
+from harness.hip.dialect import Hip
 from harness.hip.source import Source
 
 
 @pytest.fixture(scope="module")
 def compiler(toolchain, build_cache):
-    return Compiler(toolchain, build_cache.absolute() / "hip")
+    return Compiler(toolchain, build_cache.absolute() / "hip", Hip())
 
 
 def kernel(statement):

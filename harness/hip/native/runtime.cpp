@@ -7,6 +7,8 @@
 #include <cstring>
 #include <stdexcept>
 
+extern "C" int harness_forward(const char* method, const uint64_t* words, int count);
+
 namespace {
 
 using Handler = int (*)(const char* method, const uint64_t* words, int count);
@@ -18,9 +20,14 @@ constexpr int kUnwind = -1;
 template <class Status = hipError_t, class... Arguments>
 Status forward(const char* method, Arguments... arguments) {
   const uint64_t words[] = {(uint64_t)arguments...};
-  int status = handler(method, words, sizeof...(arguments));
-  if (status == kUnwind) throw std::runtime_error("the emulator stopped");
-  return static_cast<Status>(status);
+  return static_cast<Status>(harness_forward(method, words, sizeof...(arguments)));
+}
+
+// A field of the Properties that Python shows to torch.
+uint64_t property(const char* name) {
+  uint64_t value = 0;
+  forward("property", &value, name);
+  return value;
 }
 
 template <class T, class Value>
@@ -46,27 +53,45 @@ float nominal_ms;
 
 extern "C" {
 
-void harness_connect(Handler to, const char* name, const char* architecture, size_t memory_bytes,
-                     int compute_units, int lds_bytes, int l2_bytes, float elapsed_ms) {
+void harness_connect(Handler to, const char* name, const char* architecture, float elapsed_ms) {
   handler = to;
   nominal_ms = elapsed_ms;
   std::strcpy(properties.name, name);
   std::strcpy(properties.gcnArchName, architecture);
-  properties.major = 9;
-  properties.minor = 5;
-  properties.warpSize = 64;
-  properties.maxThreadsPerBlock = 1024;
-  properties.maxThreadsPerMultiProcessor = 2048;
-  properties.totalGlobalMem = memory_bytes;
-  properties.multiProcessorCount = compute_units;
-  properties.l2CacheSize = l2_bytes;
-  properties.sharedMemPerBlock = properties.sharedMemPerBlockOptin = lds_bytes;
-  properties.sharedMemPerMultiprocessor = properties.maxSharedMemoryPerMultiProcessor = lds_bytes;
+  properties.major = property("major");
+  properties.minor = property("minor");
+  properties.warpSize = property("warp_size");
+  properties.maxThreadsPerBlock = property("max_threads_per_block");
+  properties.maxThreadsPerMultiProcessor = property("max_threads_per_multi_processor");
+  properties.regsPerBlock = properties.regsPerMultiprocessor = property("regs_per_multiprocessor");
+  properties.totalGlobalMem = property("total_memory");
+  properties.multiProcessorCount = property("multi_processor_count");
+  properties.l2CacheSize = property("L2_cache_size");
+  properties.sharedMemPerBlock = property("shared_memory_per_block");
+  properties.sharedMemPerBlockOptin = property("shared_memory_per_block_optin");
+  properties.sharedMemPerMultiprocessor = property("shared_memory_per_multiprocessor");
+  properties.maxSharedMemoryPerMultiProcessor = properties.sharedMemPerMultiprocessor;
+  properties.clockRate = property("clock_rate");
+  properties.memoryClockRate = property("memory_clock_rate");
+  properties.memoryBusWidth = property("memory_bus_width");
+  properties.maxBlocksPerMultiProcessor = properties.maxThreadsPerMultiProcessor / 64;
+  properties.totalConstMem = 1 << 16;
+  properties.cooperativeLaunch = true;
   for (int& threads : properties.maxThreadsDim) threads = 1024;
   for (int& groups : properties.maxGridSize) groups = INT32_MAX;
+  if (properties.warpSize == 32) {
+    properties.maxThreadsDim[2] = 64;
+    properties.maxGridSize[1] = properties.maxGridSize[2] = UINT16_MAX;
+  }
+}
+int harness_forward(const char* method, const uint64_t* words, int count) {
+  int status = handler(method, words, count);
+  if (status == kUnwind) throw std::runtime_error("the emulator stopped");
+  return status;
 }
 int harness_gap(const char* name) { return forward("gap", name); }
 bool harness_is_on_host(const void* storage) { return forward<int>("is_on_host", storage) == 1; }
+bool harness_is_allocated(const void* at) { return forward<int>("is_allocated", at) == 1; }
 
 // What clang's generated code calls.
 
@@ -96,6 +121,15 @@ hipError_t hipLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arg
   return forward("launch", kernel, arguments, 0, lds_bytes, grid.x, grid.y, grid.z, block.x,
                  block.y, block.z);
 }
+hipError_t hipLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                                      unsigned lds_bytes, hipStream_t) {
+  int blocks;
+  hipOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, block.x * block.y * block.z,
+                                               lds_bytes);
+  if (uint64_t(grid.x) * grid.y * grid.z > blocks * properties.multiProcessorCount)
+    return hipErrorCooperativeLaunchTooLarge;
+  return hipLaunchKernel(kernel, grid, block, arguments, lds_bytes, nullptr);
+}
 hipError_t hipModuleLaunchKernel(hipFunction_t kernel, unsigned grid_x, unsigned grid_y,
                                  unsigned grid_z, unsigned block_x, unsigned block_y,
                                  unsigned block_z, unsigned lds_bytes, hipStream_t,
@@ -120,8 +154,30 @@ hipError_t hipGetFuncBySymbol(hipFunction_t* kernel, const void* symbol) {
   return answer(kernel, symbol);
 }
 SUCCEEDS(hipModuleUnload(hipModule_t))
-SUCCEEDS(hipFuncSetAttribute(const void*, hipFuncAttribute, int))
 SUCCEEDS(hipFuncSetCacheConfig(const void*, hipFuncCache_t))
+SUCCEEDS(hipFuncSetSharedMemConfig(const void*, hipSharedMemConfig))
+hipError_t hipFuncSetAttribute(const void* kernel, hipFuncAttribute attribute, int value) {
+  if (attribute != hipFuncAttributeMaxDynamicSharedMemorySize) return hipSuccess;
+  return forward("allow_shared_memory", kernel, value);
+}
+
+hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel,
+                                                        int threads, size_t lds_bytes) {
+  uint64_t count = 0;
+  forward("blocks_per_unit", &count, kernel, threads, lds_bytes);
+  return answer(blocks, count);
+}
+hipError_t hipOccupancyMaxPotentialBlockSize(int* grid, int* threads, const void* kernel,
+                                             size_t lds_bytes, int most_threads) {
+  int most = most_threads ? most_threads : properties.maxThreadsPerBlock, best = 0;
+  for (int size = most; size > 0; size -= properties.warpSize) {
+    int blocks;
+    hipOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, size, lds_bytes);
+    if (blocks * size <= best) continue;
+    best = blocks * size, *threads = size, *grid = blocks * properties.multiProcessorCount;
+  }
+  return hipSuccess;
+}
 
 // Memory.
 
@@ -180,11 +236,15 @@ hipError_t hipMemcpyFromSymbol(void* to, const void* symbol, size_t size, size_t
   return status ? status : hipMemcpy(to, static_cast<char*>(from) + offset, size, kind);
 }
 
-// The device, its streams and events. A fault is raised in Python, so no error is ever left over.
+// The device, its streams and events. A kernel's fault is raised in Python, not left as an error.
 
+hipError_t hipGetLastError() { return forward("last_error", true); }
+hipError_t hipPeekAtLastError() { return forward("last_error", false); }
 SUCCEEDS(hipInit(unsigned))
-SUCCEEDS(hipGetLastError())
-SUCCEEDS(hipPeekAtLastError())
+SUCCEEDS(hipDeviceSetCacheConfig(hipFuncCache_t))
+SUCCEEDS(hipDeviceSetSharedMemConfig(hipSharedMemConfig))
+SUCCEEDS(hipDeviceSetLimit(hipLimit_t, size_t))
+SUCCEEDS(hipStreamQuery(hipStream_t))
 SUCCEEDS(hipDeviceSynchronize())
 SUCCEEDS(hipStreamSynchronize(hipStream_t))
 SUCCEEDS(hipStreamWaitEvent(hipStream_t, hipEvent_t, unsigned))
@@ -197,6 +257,9 @@ hipError_t hipStreamCreate(hipStream_t* stream) { return answer(stream, &propert
 hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned) {
   return hipStreamCreate(stream);
 }
+hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned, int) {
+  return hipStreamCreate(stream);
+}
 hipError_t hipEventCreate(hipEvent_t* event) { return answer(event, &properties); }
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned) { return hipEventCreate(event); }
 hipError_t hipEventElapsedTime(float* ms, hipEvent_t, hipEvent_t) { return answer(ms, nominal_ms); }
@@ -206,29 +269,52 @@ hipError_t hipGetDeviceCount(int* count) { return answer(count, 1); }
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* all, int) { return answer(all, properties); }
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
+#define FIELD(attribute, field) \
+  case hipDeviceAttribute##attribute: return answer(value, properties.field);
   switch (attribute) {
-    case hipDeviceAttributeMultiprocessorCount:
-      return answer(value, properties.multiProcessorCount);
-    case hipDeviceAttributeMaxSharedMemoryPerBlock:
-      return answer(value, properties.sharedMemPerBlock);
-    case hipDeviceAttributeMaxThreadsPerBlock:
-      return answer(value, properties.maxThreadsPerBlock);
-    case hipDeviceAttributeWarpSize:
-      return answer(value, properties.warpSize);
-    default:
-      return forward("gap", "this attribute of hipDeviceGetAttribute");
+    FIELD(ComputeCapabilityMajor, major)
+    FIELD(ComputeCapabilityMinor, minor)
+    FIELD(MultiprocessorCount, multiProcessorCount)
+    FIELD(WarpSize, warpSize)
+    FIELD(MaxThreadsPerBlock, maxThreadsPerBlock)
+    FIELD(MaxThreadsPerMultiProcessor, maxThreadsPerMultiProcessor)
+    FIELD(MaxBlocksPerMultiProcessor, maxBlocksPerMultiProcessor)
+    FIELD(MaxRegistersPerBlock, regsPerBlock)
+    FIELD(MaxRegistersPerMultiprocessor, regsPerMultiprocessor)
+    FIELD(MaxSharedMemoryPerBlock, sharedMemPerBlock)
+    FIELD(SharedMemPerBlockOptin, sharedMemPerBlockOptin)
+    FIELD(MaxSharedMemoryPerMultiprocessor, sharedMemPerMultiprocessor)
+    FIELD(TotalConstantMemory, totalConstMem)
+    FIELD(L2CacheSize, l2CacheSize)
+    FIELD(ClockRate, clockRate)
+    FIELD(MemoryClockRate, memoryClockRate)
+    FIELD(MemoryBusWidth, memoryBusWidth)
+    FIELD(CooperativeLaunch, cooperativeLaunch)
+    FIELD(MaxBlockDimX, maxThreadsDim[0])
+    FIELD(MaxBlockDimY, maxThreadsDim[1])
+    FIELD(MaxBlockDimZ, maxThreadsDim[2])
+    FIELD(MaxGridDimX, maxGridSize[0])
+    FIELD(MaxGridDimY, maxGridSize[1])
+    FIELD(MaxGridDimZ, maxGridSize[2])
+    default: return forward("gap", "this attribute of hipDeviceGetAttribute");
   }
+#undef FIELD
 }
 
 const char* hipGetErrorName(hipError_t status) {
+#define NAME(name) \
+  case hip##name: return properties.warpSize == 32 ? "cuda" #name : "hip" #name;
   switch (status) {
-    case hipSuccess: return "hipSuccess";
-    case hipErrorInvalidDevice: return "hipErrorInvalidDevice";
-    case hipErrorInvalidImage: return "hipErrorInvalidImage";
-    case hipErrorFileNotFound: return "hipErrorFileNotFound";
-    case hipErrorNotFound: return "hipErrorNotFound";
-    default: return "hipErrorUnknown";
+    NAME(Success)
+    NAME(ErrorInvalidValue)
+    NAME(ErrorInvalidDevice)
+    NAME(ErrorInvalidImage)
+    NAME(ErrorFileNotFound)
+    NAME(ErrorNotFound)
+    NAME(ErrorCooperativeLaunchTooLarge)
+    default: NAME(ErrorUnknown)
   }
+#undef NAME
 }
 const char* hipGetErrorString(hipError_t status) { return hipGetErrorName(status); }
 

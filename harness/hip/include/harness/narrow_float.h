@@ -9,16 +9,19 @@
 #define HARNESS_ANY __host__ __device__ inline __attribute__((always_inline))
 #define HARNESS_GPU __device__ inline __attribute__((always_inline))
 
+// torch's flags switch the real operators off, so a file may define its own. Templates give way.
+#define HARNESS_YIELDING template <class = void> HARNESS_ANY
+
 #define HARNESS_ARITHMETIC(T, T2, OP, NAME)                                                  \
-  HARNESS_ANY T operator OP(const T& a, const T& b) { return T(a.data OP b.data); }          \
-  HARNESS_ANY T2 operator OP(const T2& a, const T2& b) { return {a.x OP b.x, a.y OP b.y}; }  \
-  HARNESS_ANY T& operator OP##=(T& a, const T& b) { return a = a OP b; }                     \
-  HARNESS_ANY T2& operator OP##=(T2& a, const T2& b) { return a = a OP b; }                  \
+  HARNESS_YIELDING T operator OP(const T& a, const T& b) { return T(a.data OP b.data); }          \
+  HARNESS_YIELDING T2 operator OP(const T2& a, const T2& b) { return {a.x OP b.x, a.y OP b.y}; }  \
+  HARNESS_YIELDING T& operator OP##=(T& a, const T& b) { return a = a OP b; }                     \
+  HARNESS_YIELDING T2& operator OP##=(T2& a, const T2& b) { return a = a OP b; }                  \
   HARNESS_ANY T __h##NAME(T a, T b) { return a OP b; }                                       \
   HARNESS_ANY T2 __h##NAME##2(T2 a, T2 b) { return a OP b; }
 
 #define HARNESS_COMPARISON(T, OP, NAME)                                             \
-  HARNESS_ANY bool operator OP(const T& a, const T& b) { return a.data OP b.data; } \
+  HARNESS_YIELDING bool operator OP(const T& a, const T& b) { return a.data OP b.data; } \
   HARNESS_ANY bool __h##NAME(T a, T b) { return a OP b; }
 
 #define HARNESS_UNARY(T, T2, NAME, NAME2, FUNCTION)            \
@@ -79,7 +82,7 @@
   HARNESS_ANY T __high2##WORD(T2 a) { return a.y; }                                           \
   HARNESS_ANY float __low2float(T2 a) { return a.x; }                                         \
   HARNESS_ANY float __high2float(T2 a) { return a.y; }                                        \
-  HARNESS_ANY T operator-(const T& a) { return __ushort_as_##WORD(a.__x ^ 0x8000); }          \
+  HARNESS_YIELDING T operator-(const T& a) { return __ushort_as_##WORD(a.__x ^ 0x8000); }          \
   HARNESS_ANY T __hneg(T a) { return -a; }                                                    \
   HARNESS_ANY T2 __hneg2(T2 a) { return {-a.x, -a.y}; }                                       \
   HARNESS_ANY T __habs(T a) { return __ushort_as_##WORD(a.__x & 0x7FFF); }                    \
@@ -117,10 +120,12 @@
   HARNESS_UNARY(T, T2, hfloor, h2floor, floorf)                                               \
   HARNESS_UNARY(T, T2, hceil, h2ceil, ceilf)                                                  \
   HARNESS_UNARY(T, T2, hrint, h2rint, rintf)                                                  \
-  HARNESS_UNARY(T, T2, htrunc, h2trunc, truncf)                                               \
-  HARNESS_SHUFFLE(T, T2, __shfl, int)                                                         \
-  HARNESS_SHUFFLE(T, T2, __shfl_up, unsigned)                                                 \
-  HARNESS_SHUFFLE(T, T2, __shfl_down, unsigned)                                               \
+  HARNESS_UNARY(T, T2, htrunc, h2trunc, truncf)
+
+#define HARNESS_SHUFFLES(T, T2) \
+  HARNESS_SHUFFLE(T, T2, __shfl, int) \
+  HARNESS_SHUFFLE(T, T2, __shfl_up, unsigned) \
+  HARNESS_SHUFFLE(T, T2, __shfl_down, unsigned) \
   HARNESS_SHUFFLE(T, T2, __shfl_xor, int)
 
 // The packed atomic add. A single value is paired with -0, which changes nothing.

@@ -47,10 +47,10 @@ HARNESS_SPELLING(HIP, MasqueradingAsCUDA)
 HARNESS_SPELLING(CUDA, )
 #undef HARNESS_SPELLING
 
+inline HIPStream getStreamFromPool(bool = false, int = -1) { return {}; }
 inline DeviceIndex current_device() { return 0; }
 inline DeviceIndex device_count() { return 1; }
 inline void device_synchronize() {}
-inline int warp_size() { return 64; }
 
 inline hipDeviceProp_t* getDeviceProperties(DeviceIndex device) {
   static hipDeviceProp_t properties;
@@ -58,6 +58,7 @@ inline hipDeviceProp_t* getDeviceProperties(DeviceIndex device) {
   return &properties;
 }
 inline hipDeviceProp_t* getCurrentDeviceProperties() { return getDeviceProperties(0); }
+inline int warp_size() { return getCurrentDeviceProperties()->warpSize; }
 }  // namespace c10::hip
 
 namespace c10::cuda {

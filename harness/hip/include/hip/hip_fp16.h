@@ -3,6 +3,7 @@
 #include <harness/narrow_float.h>
 
 HARNESS_NARROW_FLOAT(__half, __half2, _Float16, half)
+HARNESS_SHUFFLES(__half, __half2)
 HARNESS_ATOMIC_ADD(__half, __half2, _Float16, __builtin_amdgcn_flat_atomic_fadd_v2f16)
 
 // CUDA has these for bf16 too, but ROCm's releases cannot be relied on for that.

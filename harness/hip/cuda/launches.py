@@ -1,0 +1,121 @@
+"""NVIDIA's rules for a launch, and the one thing that warps do there and waves cannot."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from harness.core.errors import Unsupported
+from harness.gfx950.arrays import Array
+from harness.gfx950.code_object import CodeObject
+from harness.gfx950.facade.properties import Properties
+from harness.gfx950.kernel import Kernel
+from harness.gfx950.launch import Deadlock, KernelFault
+from harness.gfx950.machine import Machine
+from harness.gfx950.memory import Region
+
+_MEETINGS = "harness_meetings"  # A device variable. See include/harness/warp.h.
+_MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+_MOST_THREADS = (1024, 1024, 64)
+_BLOCKS_PER_UNIT = {(7, 5): 16, (8, 9): 24}  # By capability. The others hold 32.
+_PARTED = (
+    "the lanes of a warp meet at a warp-level call from different branches",
+    "threads reach __syncthreads in different branches",
+)
+
+
+class Launcher:
+    def __init__(self, machine: Machine, gpu: Properties) -> None:
+        self._machine, self._gpu = machine, gpu
+        self._opted_bytes: dict[Kernel, int] = {}
+
+    def launch(
+        self,
+        module: CodeObject,
+        kernel: Kernel,
+        packed: bytes,
+        grid: Sequence[int],
+        block: Sequence[int],
+        dynamic_bytes: int,
+        memory: Sequence[Region],
+    ) -> None:
+        machine, gpu = self._machine, self._gpu
+        per_unit = self.blocks_per_unit(kernel, math.prod(block), dynamic_bytes)
+        resident = per_unit * gpu.multi_processor_count
+        meetings = module.symbols[_MEETINGS].view()
+        meetings[:] = 0
+        gap = None
+        try:
+            with mock.patch.multiple(
+                machine,
+                lds_capacity=gpu.shared_memory_per_block_optin,
+                resident_groups=lambda dispatch: resident,
+            ):
+                machine.launch(
+                    kernel, packed, grid, block, dynamic_lds=dynamic_bytes, memory=memory
+                )
+        except Deadlock:
+            if math.prod(grid) > resident:
+                raise
+            gap = "a loop never ends, and may be waiting for a thread that runs in step with it"
+        except KernelFault:
+            if not _parted(meetings):
+                raise
+        if gap := _parted(meetings) or gap:
+            # Nothing else that the launch showed can be trusted.
+            machine.launches[-1] = replace(machine.launches[-1], hazards=())
+            raise Unsupported(f"the emulator cannot run kernel {kernel.name}: {gap}")
+
+    def allow_shared_memory(self, kernel: Kernel, size: int) -> bool:
+        if _static_bytes(kernel) + size > self._gpu.shared_memory_per_block_optin:
+            return False
+        self._opted_bytes[kernel] = size
+        return True
+
+    def refusal(
+        self, kernel: Kernel, grid: Sequence[int], block: Sequence[int], dynamic_bytes: int
+    ) -> str | None:
+        """Why CUDA would not launch it."""
+        if not _is_within(grid, _MOST_BLOCKS):
+            return f"has the grid {tuple(grid)}; CUDA allows from 1 up to {_MOST_BLOCKS}"
+        if not _is_within(block, _MOST_THREADS) or math.prod(block) > kernel.max_threads:
+            return f"has the block {tuple(block)}, which CUDA or its __launch_bounds__ forbid"
+        by_default = max(self._gpu.shared_memory_per_block - _static_bytes(kernel), 0)
+        allowed = self._opted_bytes.get(kernel, by_default)
+        if dynamic_bytes > allowed:
+            most = self._gpu.shared_memory_per_block_optin
+            fix = f"cudaFuncSetAttribute can allow a block up to {most} in all"
+            return f"asks for {dynamic_bytes} bytes of dynamic shared memory, not {allowed}; {fix}"
+        return None
+
+    def blocks_per_unit(self, kernel: Kernel, threads: int, dynamic_bytes: int) -> int:
+        """An upper bound: the registers that nvcc would give the kernel are not known here."""
+        gpu = self._gpu
+        reserved = gpu.shared_memory_per_multiprocessor - gpu.shared_memory_per_block_optin
+        shared = _static_bytes(kernel) + dynamic_bytes + reserved
+        return min(
+            _BLOCKS_PER_UNIT.get((gpu.major, gpu.minor), 32),
+            gpu.max_threads_per_multi_processor // 32 // max(math.ceil(threads / 32), 1),
+            gpu.shared_memory_per_multiprocessor // max(shared, 1),
+        )
+
+
+def _parted(meetings: Array) -> str | None:
+    """What went wrong, if each of two lanes came to a meeting that the other was to attend."""
+    for event, record in zip(_PARTED, meetings[8:].reshape(len(_PARTED), -1), strict=True):
+        if record.any():
+            # (wave, lane, the lane that it missed)
+            missed = np.unpackbits(record, bitorder="little").reshape(-1, 64, 64)
+            if (missed & missed.swapaxes(1, 2)).any():
+                return event
+    return None
+
+
+def _static_bytes(kernel: Kernel) -> int:
+    return kernel.descriptor.get("group_segment_fixed_size", 0)
+
+
+def _is_within(sizes: Sequence[int], limits: Sequence[int]) -> bool:
+    return all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True))
