@@ -62,3 +62,7 @@ class Recording:
     arguments: int
     # The most atomic instructions of the launch that fell on one line.
     atomics_on_a_line: int
+
+    @property
+    def followed_instructions(self) -> int:
+        return sum(len(stretch.path) * len(stretch.waves) for stretch in self.sample)

@@ -1,0 +1,52 @@
+"""When a call is unlike anything that the model was fitted to, and how far off it may then be."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.gfx950.estimate.instructions import cost_of
+from harness.gfx950.launch import Launch
+
+_UNLIKE_ERROR = 0.4
+_STANDIN_ERROR = 0.5
+
+# About the most among the fitted calls.
+_MOST_TIME_NS = 80_000
+_MOST_LAUNCHES = 5
+_MOST_OPERATOR_BYTES = 15_000_000
+_MOST_SPILLS = 100
+
+
+def doubts_of(
+    launches: Sequence[Launch], operator_bytes: Sequence[int], time_ns: float
+) -> dict[str, float]:
+    """Each doubt in words, with the error that goes with it."""
+    doubts = {
+        f"unlike the kernels that the model was fitted to, {reason}": _UNLIKE_ERROR
+        for reason in _unlike(launches, operator_bytes, time_ns)
+    }
+    if any(map(is_standin, launches)):
+        doubts["a stand-in kernel did work that aiter's own would do"] = _STANDIN_ERROR
+    return doubts
+
+
+def is_standin(launch: Launch) -> bool:
+    return "harness/standin/" in launch.source_file
+
+
+def _unlike(
+    launches: Sequence[Launch], operator_bytes: Sequence[int], time_ns: float
+) -> Iterator[str]:
+    if time_ns > _MOST_TIME_NS:
+        yield f"it takes over {_MOST_TIME_NS // 1000} us"
+    if len(launches) + len(operator_bytes) > _MOST_LAUNCHES:
+        yield f"it has over {_MOST_LAUNCHES} launches"
+    if operator_bytes and (not launches or sum(operator_bytes) > _MOST_OPERATOR_BYTES):
+        yield "torch operators do much of the work, and only their bytes are counted"
+    for launch in launches:
+        recording = launch.recording
+        ran = {index for stretch in recording.sample for index in stretch.path}
+        if any(cost_of(recording.lines[index]).polls for index in ran):
+            yield "its workgroups signal each other through memory"
+        if recording.group_instructions.max() > 2 * recording.sample_instructions:
+            yield "its workgroups differ widely in their work"
+        if launch.spills > _MOST_SPILLS:
+            yield f"it spills over {_MOST_SPILLS} registers"

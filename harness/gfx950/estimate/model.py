@@ -1,0 +1,158 @@
+"""A call's estimated time in a ranked run: a weighted sum of terms, held above two floors.
+
+It is a function of what ran, and knows no file, kernel name or shape.
+"""
+
+import hashlib
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.core.chips import MI355X
+from harness.core.estimates import MODEL_ERROR, CallEstimate, Parts
+from harness.gfx950.estimate import constants as chip
+from harness.gfx950.estimate.caches import Caches
+from harness.gfx950.estimate.constants import WEIGHTS, Terms
+from harness.gfx950.estimate.doubts import doubts_of
+from harness.gfx950.estimate.recording import LINE_BYTES
+from harness.gfx950.estimate.replay import Cycles, replay
+from harness.gfx950.launch import Launch
+
+# A sum meets the empty kernel's time as a norm of this order, so that less work is always faster.
+_FLOOR_ORDER = 12
+
+
+@dataclass(frozen=True)
+class LaunchCost:
+    launch: Launch
+    terms: Terms
+    # The least that must come from memory or go to it.
+    memory_bytes: int
+    # The average compute unit's work, as a share of the busiest one's.
+    evenness: float
+    # How many times more cycles L1 spends on its loads than their bytes need.
+    scatter: float
+
+    @property
+    def parts(self) -> Parts:
+        return _parts([self], Terms())
+
+
+def estimate(launches: Sequence[Launch], operator_bytes: Sequence[int] = ()) -> CallEstimate:
+    """`operator_bytes` has the bytes that each torch operator of the call read and wrote."""
+    costs = launch_costs(launches)
+    outside = _outside_kernels(operator_bytes)
+    parts = _parts(costs, outside)
+    sum_ns = math.fsum(vars(parts).values())
+    floored_ns = float(above_empty_kernel(np.array(sum_ns)))
+    moved = sum(cost.memory_bytes for cost in costs) + sum(operator_bytes)
+    memory_ns = moved / chip.MEMORY_BYTES_A_NS
+    time_ns = max(floored_ns, parts.launches_ns + memory_ns)
+    doubts = doubts_of(launches, operator_bytes, time_ns)
+    return CallEstimate(
+        time_ns=time_ns,
+        error=max(doubts.values(), default=MODEL_ERROR),
+        doubts=tuple(doubts),
+        floor_ns=max(chip.EMPTY_KERNEL_NS, memory_ns),
+        parts=Parts(
+            launches_ns=parts.launches_ns + floored_ns - sum_ns,
+            issue_ns=parts.issue_ns,
+            memory_ns=parts.memory_ns + time_ns - floored_ns,
+            idle_ns=parts.idle_ns,
+        ),
+        signature=signature(launches, operator_bytes),
+    )
+
+
+def terms_of(launches: Sequence[Launch], operator_bytes: Sequence[int]) -> Terms:
+    each = [_outside_kernels(operator_bytes), *(cost.terms for cost in launch_costs(launches))]
+    return Terms(*map(sum, zip(*each, strict=True)))
+
+
+def above_empty_kernel(sum_ns: np.ndarray) -> np.ndarray:
+    ratio = sum_ns / chip.EMPTY_KERNEL_NS
+    return np.asarray(chip.EMPTY_KERNEL_NS * (1 + ratio**_FLOOR_ORDER) ** (1 / _FLOOR_ORDER))
+
+
+def signature(launches: Sequence[Launch], operator_bytes: Sequence[int]) -> str:
+    digest = hashlib.sha256(repr(tuple(operator_bytes)).encode())
+    for launch in launches:
+        digest.update("\n".join(launch.recording.lines).encode())
+        digest.update(repr((launch.grid, launch.waves_per_group)).encode())
+    return digest.hexdigest()[:16]
+
+
+def launch_costs(launches: Sequence[Launch]) -> list[LaunchCost]:
+    """The board flushes the caches before a call. What one launch touches, the next finds in L3."""
+    costs: list[LaunchCost] = []
+    warm: set[int] = set()
+    for launch in launches:
+        footprints = launch.recording.footprints
+        costs.append(_launch_cost(launch, warm))
+        if sum(each.read + each.written for each in footprints.values()) > chip.L3_LINES:
+            warm.clear()
+        else:
+            warm.update(footprints.keys() - {launch.recording.arguments})
+    return costs
+
+
+def _launch_cost(launch: Launch, warm: Collection[int]) -> LaunchCost:
+    recording = launch.recording
+    # Each workgroup's work as a multiple of the sample's. They go to the compute units in turn.
+    work = recording.group_instructions / recording.sample_instructions
+    loads = np.bincount(np.arange(len(work)) % MI355X.compute_units, work, MI355X.compute_units)
+    groups_a_unit = -(-len(work) // MI355X.compute_units)
+    room = max(launch.occupancy * chip.SIMDS // launch.waves_per_group, 1)
+    resident = min(groups_a_unit, room)
+    caches = Caches(recording, warm, groups_a_unit, resident)
+    alone, busy, atomics = replay(recording, caches)
+    load = float(loads.max())
+    cycles = _shared(alone, busy, load, rounds=max(float(work.max()), load / resident))
+    beyond_limit = recording.sample_instructions / recording.followed_instructions
+    ns = beyond_limit / chip.CLOCK_GHZ
+
+    turns = min(recording.atomics_on_a_line, atomics * beyond_limit * len(work))
+    in_turn_ns = turns * chip.ATOMIC_TURN_CYCLES / chip.CLOCK_GHZ
+    written = LINE_BYTES * sum(each.written for each in recording.footprints.values())
+    cold = (each.read for region, each in recording.footprints.items() if region not in warm)
+    terms = Terms(
+        launches=1,
+        issue=cycles.issue * ns,
+        lds=cycles.lds * ns,
+        latency=cycles.latency * ns + max(in_turn_ns - cycles.total * ns, 0),
+        transfer=cycles.transfer * ns,
+        write_back=written / chip.MEMORY_BYTES_A_NS,
+    )
+    memory_bytes = LINE_BYTES * sum(cold) + written
+    return LaunchCost(launch, terms, memory_bytes, float(loads.mean()) / load, caches.scatter)
+
+
+def _shared(alone: Cycles, busy: Cycles, load: float, rounds: float) -> Cycles:
+    """A compute unit's time for `load` workgroups, of which `rounds` run one after another.
+
+    Those that run beside them fill their stalls, until the busiest of the unit's parts is full.
+    """
+    bottleneck, busiest = max(vars(busy).items(), key=lambda item: item[1])
+    cycles = Cycles(**{name: rounds * spent for name, spent in vars(alone).items()})
+    own = min(rounds * busiest, cycles.total)
+    powers = cycles.total**chip.OVERLAP + (load * busiest) ** chip.OVERLAP - own**chip.OVERLAP
+    vars(cycles)[bottleneck] += powers ** (1 / chip.OVERLAP) - cycles.total
+    return cycles
+
+
+def _outside_kernels(operator_bytes: Sequence[int]) -> Terms:
+    traffic_ns = sum(operator_bytes) / chip.MEMORY_BYTES_A_NS
+    return Terms(calls=1, operators=len(operator_bytes), operator_traffic=traffic_ns)
+
+
+def _parts(costs: Sequence[LaunchCost], outside: Terms) -> Parts:
+    launches = issue = memory = idle = 0.0
+    for terms, evenness in [(outside, 1.0), *((cost.terms, cost.evenness) for cost in costs)]:
+        ns = Terms(*(term * weight for term, weight in zip(terms, WEIGHTS, strict=True)))
+        launches += ns.calls + ns.launches + ns.operators
+        issue += (ns.issue + ns.lds) * evenness
+        memory += ns.latency + ns.transfer * evenness + ns.write_back + ns.operator_traffic
+        idle += (ns.issue + ns.lds + ns.transfer) * (1 - evenness)
+    return Parts(launches, issue, memory, idle)
