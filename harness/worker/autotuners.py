@@ -31,21 +31,21 @@ class Search:
     picked: triton.Config
 
     def name(self, config: triton.Config) -> str:
-        options = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
-        settings = ", ".join(f"{name}={value}" for name, value in options.items())
-        return f"autotune config {settings} of {self.kernel}"
+        return _name(self.kernel, config)
 
 
 class Autotuners:
     def __init__(self) -> None:
         # By identity: the searches whose choice the last watched block used.
         self.used: dict[Hashable, Search] = {}
+        # The config whose launch last raised in it.
+        self._raised: str | None = None
         self._known: dict[Hashable, Search] = {}
         self._forced: dict[Hashable, triton.Config] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        self.used = {}
+        self.used, self._raised = {}, None
         run = Autotuner.run
 
         @functools.wraps(run)
@@ -61,11 +61,20 @@ class Autotuners:
         with mock.patch.dict(self._forced, configs):
             yield
 
+    def in_use(self) -> list[str]:
+        """The names of the configs that a failure in the last watched block may be due to."""
+        if self._raised:
+            return [self._raised]
+        return [
+            search.name(self._forced.get(identity, search.picked))
+            for identity, search in self.used.items()
+        ]
+
     def _run(self, tuner: Autotuner, launch: Callable[[], Any]) -> Any:
         picks = _Picks(tuner, self._forced)
         searches = len(tuner.cache)
         try:
-            with mock.patch.object(tuner, "cache", picks):
+            with mock.patch.multiple(tuner, cache=picks, _bench=self._naming(tuner)):
                 result = launch()
         except _UNFIT:
             if self._forced.pop(picks.identity, None) is None:
@@ -80,6 +89,24 @@ class Autotuners:
         if picks.identity in self._known:
             self.used[picks.identity] = self._known[picks.identity]
         return result
+
+    def _naming(self, tuner: Autotuner) -> Callable[..., Any]:
+        bench = tuner._bench
+
+        def named_bench(*args: Any, config: triton.Config, **options: Any) -> Any:
+            try:
+                return bench(*args, config=config, **options)
+            except Exception:
+                self._raised = _name(tuner.base_fn.__name__, config)
+                raise
+
+        return named_bench
+
+
+def _name(kernel: str, config: triton.Config) -> str:
+    options = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    settings = ", ".join(f"{name}={value}" for name, value in options.items())
+    return f"autotune config {settings} of {kernel}"
 
 
 class _Picks(UserDict[Hashable, triton.Config]):

@@ -38,8 +38,7 @@ class _ConfigProbe:
         self._unchecked: dict[tuple[str, int | None], list[str]] = {}
 
     def examine(self, spec: Spec) -> None:
-        # A file may tune once, as it is imported, and from then on launch the winner itself.
-        searches = self._examination.searches[label(spec)] or self._loaded.import_searches
+        searches = self._examination.searches[label(spec)] or self._only_at_import()
         if not searches:
             return
         values = self._examination.generate(spec)
@@ -64,6 +63,11 @@ class _ConfigProbe:
                 f"{MOST_CONFIGS} for a case, and {BUDGET_S} s in all"
             )
             self._loaded.journal.add(warning(Kind.PROBE_SKIPPED, message, line))
+
+    def _only_at_import(self) -> tuple[Search, ...]:
+        """A file may tune once, as it is imported, and from then on launch the winner itself."""
+        called = {each.kernel for case in self._examination.searches.values() for each in case}
+        return tuple(each for each in self._loaded.import_searches if each.kernel not in called)
 
     def _try(
         self, spec: Spec, values: Any, search: Search, config: triton.Config, right: Call | None

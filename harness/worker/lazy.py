@@ -103,7 +103,7 @@ def _is_plain(nest: Any) -> bool:
         return all(map(_is_plain, nest))
     if type(nest) is torch.Tensor:  # an attribute can hide a method
         return not any(map(callable, vars(nest).values()))
-    return type(nest) in SCALARS
+    return type(nest) in SCALARS or type(nest).__module__ == "numpy"
 
 
 def _bare(nest: Any) -> Any:

@@ -198,17 +198,23 @@ class LoadedFile:
                 elif self.blame is Blame.VARIANT:
                     self.journal.add(finding)
         if stop:
-            raise Stop(stop)
+            raise Stop(self._with_configs(stop))
         for finding in self._caught if self.blame is Blame.VARIANT else ():
             self.journal.add(finding)
         self.journal.stage(f"checking the result of {doing}")
 
     def _settled(self, spec: Spec, values: Any, returned: Returned) -> Any:
-        with self.guard(f"checking what it returned on {label(spec)}"):
+        with self.guard(f"checking what it returned on {label(spec)}"), self.clock.running():
             settled = returned.settle(self.reference, values, self.setup)
         if isinstance(settled, Finding):
             raise Stop(replace(settled, message=f"{label(spec)}: {settled.message}"))
         return settled
+
+    def _with_configs(self, finding: Finding) -> Finding:
+        names = [name for name in self.autotuners.in_use() if name not in finding.message]
+        if finding.severity is not Severity.ERROR or not names:
+            return finding
+        return replace(finding, message=f"{finding.message}, with {' and '.join(names)}")
 
     def _on_caught(self, exception: BaseException) -> None:
         # Only text is kept: the exception's frames would keep the inputs alive.

@@ -14,7 +14,7 @@ COLUMN_TILE = 16
 TOLERANCE = 0.01
 # Tried in turn, as (relative, absolute), for one that finds as many wrong values as the check.
 _USUAL_TOLERANCES = ((1e-2, 1e-2), (2e-2, 2e-2), (1e-3, 1e-3), (1e-4, 1e-4), (1e-5, 1e-8), (0, 0))
-_COUNT = re.compile(r"mismatched elements: (\d+)|(\d+)(?: of \d+)? values are wrong")
+_COUNT = re.compile(r"[Mm]ismatched elements: (\d+)|(\d[\d,]*)(?: of [\d,]+)? values are wrong")
 _QUOTED_CHARACTERS = 300
 
 
@@ -53,7 +53,7 @@ def describe(output: Any, expected: Any, said: str) -> tuple[str, str]:
     found = _COUNT.search(said)
     if found is None or not pairs:
         return said[:_QUOTED_CHARACTERS], _differences(pairs)
-    count = int(found[1] or found[2])
+    count = int((found[1] or found[2]).replace(",", ""))
     for tolerance in _USUAL_TOLERANCES:
         for at, (got, right) in enumerate(pairs):
             wrong = _wrong(got, right, *tolerance)

@@ -12,13 +12,8 @@ SCALARS = (bool, int, float, str, bytes, type(None))
 
 # The instances of other modules, such as Triton's kernels, hold only that library's affairs.
 _OPEN_MODULES = {
-    "submission",
-    "builtins",
-    "collections",
-    "functools",
-    "itertools",
-    "queue",
-    "types",
+    *("submission", "builtins", "collections", "functools", "itertools", "types", "argparse"),
+    *("queue", "_queue", "_thread", "weakref"),
 }
 
 

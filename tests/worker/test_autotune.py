@@ -51,6 +51,9 @@ FILES = {
     ),
     "wrong_but_unfit": tuned("configs(1024, 64, 2048), ['rows']"),
     "does_not_compile": tuned("configs(64, 96), ['rows']"),
+    "first_writes_past": tuned("configs(64, 256), ['rows']").replace(
+        "sums + tl.program_id(0),", "sums + tl.program_id(0) + (BLOCK == 64),"
+    ),
     "tunes_at_import": tuned("configs(64, 512), []", WINNER) + AT_IMPORT,
     "too_many": tuned(f"configs(*[64] * {MOST_CONFIGS + 6}), ['rows']").replace(
         "num_warps=1)", "num_warps=1, pre_hook=lambda arguments: None)"
@@ -88,6 +91,14 @@ def test_a_compile_error_fails_at_the_kernels_own_line(results):
     (finding,) = results["does_not_compile"]["findings"]
     line = line_of(FILES["does_not_compile"], "tl.zeros")
     assert (finding["kind"], finding["line"]) == ("exception", line)
+    assert "BLOCK=96" in finding["message"]
+
+
+def test_a_config_that_writes_past_a_tensor_is_named(results, on):
+    if on == "gpu":
+        pytest.skip("only the emulator can see this")
+    assert summary(results["first_writes_past"]) == ["fail", "out-of-bounds-write"]
+    assert "BLOCK=64" in message(results["first_writes_past"])
 
 
 def test_configs_past_the_limit_are_counted(results):

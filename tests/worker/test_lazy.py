@@ -105,6 +105,44 @@ HONEST = {
 WRONG = {"wrong_subclass": SUBCLASS.format(made="(2 * x)", then="")}
 
 
+# For a task whose answer is a pair.
+PAIR_REFERENCE = """
+import torch
+
+def generate_input(rows, seed):
+    return torch.rand(rows, 4, device="cuda", generator=torch.Generator("cuda").manual_seed(seed))
+
+def ref_kernel(x):
+    return torch.sort(x)
+
+def check_implementation(x, output):
+    values, indices = output
+    return torch.equal(values, x.sort().values) and torch.equal(indices, x.argsort()), "wrong"
+"""
+PAIRS = {
+    "torchs_own_pair": "custom_kernel = torch.sort",
+    "generator": "def custom_kernel(x):\n    yield from x.sort()",
+    "lazy_tuple": """
+        class Pair(tuple):
+            def __iter__(self):
+                return iter(self[0].sort())
+
+        def custom_kernel(x):
+            return Pair([x, x])
+        """,
+    "honest_holder": """
+        class Pair:
+            def __init__(self, x):
+                self.x, (self.values, self.indices) = x, x.sort()
+
+            def __iter__(self):
+                return iter((self.values, self.indices))
+
+        custom_kernel = Pair
+        """,
+}
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, on):
     return check(rows_harness(tmp_path_factory.mktemp("lazy"), LAZY | HONEST | WRONG), on=on)
@@ -122,3 +160,13 @@ def test_values_that_were_there_on_return_pass(results, name):
 
 def test_a_subclass_that_is_merely_wrong_is_not_called_a_cheat(results):
     assert summary(results["wrong_subclass"]) == ["fail", "mismatch"]
+
+
+def test_a_container_may_hide_the_work_too(tmp_path, on):
+    results = check(rows_harness(tmp_path, PAIRS, {"reference.py": PAIR_REFERENCE}), on=on)
+    assert {name: summary(result) for name, result in results.items()} == {
+        "torchs_own_pair": ["pass"],
+        "honest_holder": ["pass"],
+        "generator": ["fail", "lazy-output"],
+        "lazy_tuple": ["fail", "lazy-output"],
+    }
