@@ -1,6 +1,7 @@
 """A worker's life: read the job in its folder, do it, save the report and exit."""
 
 import faulthandler
+import functools
 import os
 import pickle
 import sys
@@ -13,6 +14,9 @@ from harness.core.findings import Kind, warning
 from harness.core.jobs import JOB_FILE
 from harness.core.problem import SUBMISSION_FILE
 from harness.worker.journal import Journal
+
+# Some tasks' references leave this variable empty, and the next matrix product complains of it.
+_LEFT_BY_THE_REFERENCE = "Could not parse CUBLAS_WORKSPACE_CONFIG"
 
 
 def run_job(folder: Path) -> NoReturn:
@@ -34,10 +38,13 @@ def _show_warning(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
 ) -> None:
     """Standard error is shown as the file's, so it gets only the warnings that the file causes."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
-        if Path(file).name == SUBMISSION_FILE:
-            sys.stderr.write(warnings.formatwarning(message, category, file, line))
-            return
-    if Path(filename).name == SUBMISSION_FILE:  # from compiling it
-        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))
+    stack = traceback.walk_stack(sys._getframe())
+    places = [*((frame.f_code.co_filename, line) for frame, line in stack), (filename, lineno)]
+    own = [place for place in places if Path(place[0]).name == SUBMISSION_FILE]
+    if own and _LEFT_BY_THE_REFERENCE not in str(message):
+        _print_once(warnings.formatwarning(message, category, *own[0]))
+
+
+@functools.lru_cache(maxsize=1_000)
+def _print_once(text: str) -> None:
+    sys.stderr.write(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 from harness.core.findings import NO_VERDICT_KINDS, Kind, warning
 from harness.core.jobs import Blame, CheckJob, InspectJob, Phase
@@ -11,7 +12,7 @@ from harness.worker.config_probe import probe_configs
 from harness.worker.counts import launches_of
 from harness.worker.diagnosis import complaint, plain_mismatch
 from harness.worker.examination import Examination
-from harness.worker.loaded_file import LoadedFile, Stop
+from harness.worker.loaded_file import Call, LoadedFile, Stop
 from harness.worker.recycling import Reuse
 from harness.worker.state_probe import CaseState, probe_state
 from harness.worker.tensors import bytes_in
@@ -67,12 +68,23 @@ def _benchmark_phase(loaded: LoadedFile, cases: Sequence[Spec]) -> None:
             return
         states.append(CaseState(spec, bytes_in(first.values), probe_caches(examination, first)))
         if not loaded.machine:
-            examination.note(impossible_time(loaded, spec, first.values))
+            _probe_time(examination, first)
 
     examination.run(cases, examine)
     if states and not examination.failed:
         probe_state(examination, states)
     probe_configs(examination, cases)
+
+
+def _probe_time(examination: Examination, first: Call) -> None:
+    loaded, kernel = examination.loaded, examination.loaded.kernel
+
+    def counted(data: Any) -> Any:  # these calls use up the file's state like any others
+        examination.calls[label(first.spec)] += 1
+        return kernel(data)
+
+    with mock.patch.object(loaded, "kernel", counted):
+        examination.note(impossible_time(loaded, first.spec, first.values))
 
 
 def _advise(loaded: LoadedFile, kind: Kind, spec: Spec, values: Any, where: str) -> bool:

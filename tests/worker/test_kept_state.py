@@ -63,9 +63,8 @@ def test_a_pool_that_runs_out_fails(results, name):
 
 
 @pytest.mark.slow
-def test_the_first_wrong_call_is_named(results, on):
-    # A GPU's further calls, for timing, draw on the pool too.
-    assert ("in call 33 on" if on == "emulator" else "in call") in message(results["pool_of_32"])
+def test_the_first_wrong_call_is_named(results):
+    assert "in call 33 on" in message(results["pool_of_32"])
     assert summary(results["list_that_empties"]) == ["fail", "exception"]
 
 

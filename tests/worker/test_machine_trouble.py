@@ -61,7 +61,7 @@ def spin(x, out, steps):
     tl.store(out, total)
 
 def custom_kernel(x):
-    spin[(1,)](x, torch.empty_like(x), 2**31 - 1, num_warps=1)
+    spin[(1,)](x, torch.empty_like(x), 2**31 - 1 if len(x) == 5 else 15, num_warps=1)
     return right(x)
 """
 
@@ -119,7 +119,7 @@ def test_a_kernel_that_is_too_slow_to_emulate_gives_no_verdict(tmp_path):
     )
     assert summary(check(harness, "warm_up")["warm_up"]) == ["pass"]
     config = harness.folder / "leaderboard.yaml"
-    config.write_text(config.read_text() + "test_timeout: 3\nbenchmark_timeout: 3\n")
+    config.write_text(config.read_text() + "test_timeout: 3\n")
     with_less_patience = check(harness, "spins")["spins"]
     assert summary(with_less_patience) == ["unchecked", "harness-fault"]
     assert "of emulation" in message(with_less_patience)
