@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness.core.chips import MI355X, Chip
+from harness.core.chips import MI355X, Chip, Vendor
 from harness.gfx950 import triton_driver
 from harness.gfx950.facade import (
     compiling,
     function_mode,
     graphs,
+    libraries,
     matrix_products,
+    nvidia_triton,
     runtime,
     transfers,
 )
@@ -30,10 +32,13 @@ def attach(chip: Chip = MI355X) -> Machine:
     runtime.install(patches, chip)
     function_mode.install(patches)
     transfers.install(patches)
-    matrix_products.install(patches)
+    matrix_products.install(patches, chip)
+    libraries.install(patches)
     compiling.install(patches)
     graphs.install(patches, _machine)
     triton_driver.install(patches, _machine)
+    if chip.vendor is Vendor.NVIDIA:
+        nvidia_triton.install(patches, _machine, chip)
     return _machine
 
 

@@ -125,7 +125,7 @@ def _registering_for_cpu(register: _Function) -> _Function:
     @wraps(register)
     def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **kwargs: Any) -> Any:
         key = dispatch_key or library.dispatch_key
-        if library.ns.startswith(("aten", "prims", "_")) or key not in _DEVICE_KEYS:
+        if library.ns.startswith(("aten", "prims", "fsdp", "_")) or key not in _DEVICE_KEYS:
             return register(library, op_name, fn, dispatch_key, **kwargs)
 
         def in_mode(*args: Any, **kwargs: Any) -> Any:

@@ -49,6 +49,7 @@ def install(patches: Patches, machine: Machine) -> None:
                 raise RuntimeError("Called a CUDAGraph without a preceding successful capture")
             return self._recording
 
+    patches.replace(torch.cuda.graphs, CUDAGraph=CUDAGraph, graph=_capturing)
     patches.replace(
         torch.cuda,
         CUDAGraph=CUDAGraph,

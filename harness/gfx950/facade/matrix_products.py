@@ -1,18 +1,23 @@
-"""Half-precision matrix products and convolutions, summed in float32 as a GPU sums them.
+"""Matrix products and convolutions with a GPU's precision: sums in float32, and NVIDIA's TF32.
 
 Most CPUs have no half-precision arithmetic, and torch's own kernels then take minutes over what
 float32 does in seconds. These sit below the dispatcher's modes, so calls from C++ get them too.
 """
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_map_only
 
+from harness.core.chips import Chip, Vendor
 from harness.gfx950.facade.patches import Patches
-from harness.gfx950.facade.placement import tensors_among
+from harness.gfx950.facade.placement import is_on_device, tensors_among
+from harness.gfx950.facade.properties import properties_of
+
+# TF32 keeps the upper 10 of float32's 23 bits of fraction.
+TF32_MASK = -(1 << 13)
 
 _aten = torch.ops.aten
 _OPERATORS = (_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm, _aten.mv, _aten.convolution)
@@ -20,30 +25,59 @@ _HALVES = (torch.float16, torch.bfloat16)
 _KEY = torch._C.DispatchKey.BackendSelect
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, chip: Chip) -> None:
+    has_tf32 = chip.vendor is Vendor.NVIDIA and properties_of(chip).major >= 8
     library = torch.library.Library("aten", "IMPL")
     patches.callback(library._destroy)
     for operator in _OPERATORS:
-        # Those with `out_dtype` have no kernel for the CPU at all.
+        # Those that take an `out_dtype` have no kernel for the CPU at all.
         for name in {"default", "out", "dtype", "dtype_out"} & {*operator.overloads()}:
             overload = getattr(operator, name)
-            library.impl(overload, partial(_run, overload), _KEY.name, with_keyset=True)
+            library.impl(overload, partial(_run, overload, has_tf32), _KEY.name, with_keyset=True)
 
 
-def _run(overload: OpOverload, keys: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunction():
-        dtype = _result_dtype(args, kwargs.get("out"))
+def _run(overload: OpOverload, has_tf32: bool, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction(), _without_cpu_shortcuts():
+        dtype = _widened_dtype(args, kwargs.get("out"))
         if dtype is None:
+            if has_tf32:
+                args = _in_tf32_if_allowed(overload, args)
             return overload.redispatch(keys.remove(_KEY), *args, **kwargs)
         out = kwargs.pop("out", None)
         operands = [each for each in args if not isinstance(each, torch.dtype)]
-        wide = tree_map_only(torch.Tensor, torch.Tensor.float, operands)
-        result = overload.overloadpacket.default(*wide, **kwargs)
+        wide = [each.float() if isinstance(each, torch.Tensor) else each for each in operands]
+        result = overload.overloadpacket.default.redispatch(keys.remove(_KEY), *wide, **kwargs)
         return result.to(dtype) if out is None else out.resize_(result.shape).copy_(result)
 
 
-def _result_dtype(args: Any, out: torch.Tensor | None) -> torch.dtype | None:
-    """None for a call that is left to torch, to compute or to refuse."""
+def _without_cpu_shortcuts() -> Any:
+    """`set_float32_matmul_precision("medium")` means TF32 to a GPU, but bf16 to a CPU."""
+    if torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):
+        return nullcontext()
+    return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
+
+
+def _in_tf32_if_allowed(overload: OpOverload, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    if overload.overloadpacket is _aten.mv:
+        return args
+    if overload.overloadpacket is _aten.convolution:
+        setting, factors = torch.backends.cudnn.conv.fp32_precision, (0, 1)
+    else:
+        setting, factors = torch.backends.cuda.matmul.fp32_precision, (len(args) - 2, len(args) - 1)
+    if setting != "tf32":
+        return args
+    return tuple(_in_tf32(each) if at in factors else each for at, each in enumerate(args))
+
+
+def _in_tf32(factor: Any) -> Any:
+    if getattr(factor, "dtype", None) is not torch.float32 or not is_on_device(factor):
+        return factor
+    rounded = (factor.view(torch.int32) - TF32_MASK // 2) & TF32_MASK
+    return torch.where(factor.isnan(), factor, rounded.view(torch.float32))
+
+
+def _widened_dtype(args: Any, out: torch.Tensor | None) -> torch.dtype | None:
+    """The result's, for half-precision factors. None leaves the call to torch."""
     operands = list(tensors_among(args))
     half = operands[-1].dtype
     dtype = args[-1] if isinstance(args[-1], torch.dtype) else half

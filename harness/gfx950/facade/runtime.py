@@ -16,6 +16,7 @@ from harness.gfx950.facade.properties import properties_of
 
 # The emulator has no times. Code that compares them gets this for everything, and so a tie.
 NOMINAL_MS = 1.0
+_SHARED_WITH_ACCELERATOR = ("is_available", "device_count", "synchronize", "current_stream")
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -77,12 +78,25 @@ def install(patches: Patches, chip: Chip) -> None:
         **dict.fromkeys(["memory_reserved", "max_memory_reserved"], _allocated),
         **dict.fromkeys(["init", "synchronize", "empty_cache", "set_stream", "_sleep"], _nothing),
         **dict.fromkeys(["reset_peak_memory_stats", "ipc_collect"], _nothing),
+        **dict.fromkeys(["seed", "seed_all", "set_per_process_memory_fraction"], _nothing),
+        "_compile_kernel": _lacking("NVRTC, which torch.cuda._compile_kernel uses"),
         "make_graphed_callables": _lacking("torch.cuda.make_graphed_callables"),
         "_lazy_init": _lacking("this torch.cuda call, or GPU tensors outside the main thread"),
     }
     patches.replace(torch.cuda, **replacements)
+    patches.replace(torch.cuda.streams, Event=Event, Stream=Stream)
+    patches.replace(
+        torch.accelerator,
+        current_accelerator=_always(torch.device("cuda")),
+        current_device_index=_always(0),
+        **{name: replacements[name] for name in _SHARED_WITH_ACCELERATOR},
+    )
     patches.replace(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing)
-    patches.replace(torch._C, _cuda_getCurrentRawStream=_always(0))
+    patches.replace(
+        torch._C,
+        _cuda_getCurrentRawStream=_always(0),
+        _cuda_jiterator_compile_and_launch_kernel=_lacking("NVRTC, which the jiterator uses"),
+    )
     if chip.vendor is Vendor.AMD:
         patches.replace(torch.version, hip="7.1.0", cuda=None)
     else:

@@ -1,0 +1,86 @@
+"""NVIDIA's libdevice in a Triton kernel, as calls of AMD's device library or as plain operators."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import triton.language as tl
+
+from harness.core.errors import Unsupported
+
+# Each is `__ocml_<name>_f32` or `_f64`, and `__nv_<name>f` or `__nv_<name>`.
+_SAME_NAMES = """
+    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh cospi erf erfc erfcinv erfcx
+    erfinv exp exp10 exp2 expm1 fabs fdim floor fma fmod hypot ilogb isinf isnan j0 j1 ldexp lgamma
+    log log10 log1p log2 logb nearbyint nextafter pow rcbrt remainder rhypot rint round rsqrt scalbn
+    signbit sin sinh sinpi sqrt tan tanh tgamma trunc y0 y1 isfinite
+"""
+_OCML_NAMES = {name: name for name in _SAME_NAMES.split()} | {
+    "cyl_bessel_i0": "i0",
+    "cyl_bessel_i1": "i1",
+    "dsqrt": "sqrt",
+    "finite": "isfinite",
+    "frsqrt": "rsqrt",
+    "fsqrt": "sqrt",
+    "norm3d": "len3",
+    "norm4d": "len4",
+    "normcdf": "ncdf",
+    "normcdfinv": "ncdfinv",
+    "powi": "pown",
+    "rnorm3d": "rlen3",
+    "rnorm4d": "rlen4",
+}
+_BIT_COUNTS = {"popc": "llvm.ctpop.i32", "brev": "llvm.bitreverse.i32", "clz": "__ockl_clz_u32"}
+_ROUNDINGS = {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil"}
+_TO_INTEGER = re.compile(r"(?:float|double)2(?:u?int|u?ll)_(r[nzdu])|ll(rint|round)f?")
+_TO_FLOAT = re.compile(r"\w+2(?:float|double)_rn")
+
+# By name, with no prefix and no mark of rounding to nearest.
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(["fadd", "dadd"], lambda build, x, y: build.add(x, y, False)),
+    **dict.fromkeys(["fsub", "dsub"], lambda build, x, y: build.sub(x, y, False)),
+    **dict.fromkeys(["fmul", "dmul"], lambda build, x, y: build.mul(x, y, False)),
+    **dict.fromkeys(["fdiv", "ddiv", "fdividef"], lambda build, x, y: build.truediv(x, y)),
+    **dict.fromkeys(["frcp", "drcp"], lambda build, x: build.truediv(1.0, x)),
+    **dict.fromkeys(["abs", "llabs"], lambda build, x: tl.abs(x, _semantic=build)),
+    "saturatef": lambda build, x: tl.clamp(x, 0.0, 1.0, _semantic=build),
+}
+
+
+def translate(
+    extern: Callable[..., Any],
+    library: str,
+    path: str,
+    args: list[Any],
+    symbols: dict[tuple[Any, ...], tuple[str, Any]],
+    is_pure: bool,
+    _semantic: Any,
+) -> Any:
+    """In place of Triton's `extern_elementwise`, which is `extern`."""
+    args = [_semantic.to_tensor(each) for each in args]
+    dtypes = tuple(each.dtype for each in args)
+    symbol, result_dtype = symbols[dtypes]
+    name = symbol.removeprefix("__nv_")
+    plain_name = name.removeprefix("fast_").removesuffix("_rn")
+
+    def call(function: str, dtype: Any) -> Any:
+        return extern("", "", args, {dtypes: (function, dtype)}, is_pure, _semantic=_semantic)
+
+    def ocml(function: str, dtype: Any) -> Any:
+        return call(f"__ocml_{function}_f{dtypes[0].primitive_bitwidth}", dtype)
+
+    if "_as_" in name:
+        return _semantic.bitcast(args[0], result_dtype)
+    if found := _TO_INTEGER.fullmatch(name):
+        return _semantic.cast(ocml(found[2] or _ROUNDINGS[found[1]], dtypes[0]), result_dtype)
+    if _TO_FLOAT.fullmatch(name):
+        return _semantic.cast(args[0], result_dtype)
+    if plain_name in _OPERATORS:
+        return _OPERATORS[plain_name](_semantic, *args)
+    if name in _BIT_COUNTS:
+        return call(_BIT_COUNTS[name], result_dtype)
+    # A last `f` or `d` gives the type, except in names such as `erf` and `round`.
+    for spelling in (plain_name, plain_name.removesuffix("f"), plain_name.removesuffix("d")):
+        if spelling in _OCML_NAMES:
+            return ocml(_OCML_NAMES[spelling], result_dtype)
+    raise Unsupported(f"the emulator lacks libdevice's {symbol}")
