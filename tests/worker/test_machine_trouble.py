@@ -11,7 +11,7 @@ from harness.core.findings import Kind, Verdict, verdict_of
 from harness.core.jobs import CheckJob, Phase, Setup
 from harness.runner.process import run_job
 from harness.worker.compile_cache import CheckedCache, drop_cut_binaries
-from tests.worker.rows import CASES, add_case, check, message, rows_harness, summary
+from tests.worker.rows import CASES, PREAMBLE, add_case, check, message, rows_harness, summary
 
 FILES = {
     "full_disk": """
@@ -61,7 +61,7 @@ def spin(x, out, steps):
     tl.store(out, total)
 
 def custom_kernel(x):
-    spin[(1,)](x, torch.empty_like(x), 2**31 - 1 if len(x) == 5 else 15, num_warps=1)
+    spin[(1,)](x, torch.empty_like(x), 2**31 - 1, num_warps=1)
     return right(x)
 """
 
@@ -90,9 +90,9 @@ def test_an_os_error_of_the_files_own_making_fails(results):
     assert summary(results["missing_file"]) == ["fail", "exception"]
 
 
-def job_for(source):
+def job_for(source, timeout_s=180):
     files = {"reference.py": (CASES / "reference.py").read_text(), "submission.py": source}
-    return CheckJob(Setup(True, files), Phase.TEST, ({"rows": 2, "seed": 1},))
+    return CheckJob(Setup(True, files, timeout_s), Phase.TEST, ({"rows": 2, "seed": 1},))
 
 
 def test_a_worker_that_cannot_be_given_a_folder_gives_no_verdict(tmp_path):
@@ -113,16 +113,9 @@ def test_an_exception_that_names_no_cause_is_excused_only_on_a_full_disk(tmp_pat
 
 @pytest.mark.slow
 def test_a_kernel_that_is_too_slow_to_emulate_gives_no_verdict(tmp_path):
-    harness = rows_harness(tmp_path, {"spins": SPINS})
-    harness.add(
-        "warm_up", (harness.folder / "submissions/spins.py").read_text().replace("2**31", "4")
-    )
-    assert summary(check(harness, "warm_up")["warm_up"]) == ["pass"]
-    config = harness.folder / "leaderboard.yaml"
-    config.write_text(config.read_text() + "test_timeout: 3\n")
-    with_less_patience = check(harness, "spins")["spins"]
-    assert summary(with_less_patience) == ["unchecked", "harness-fault"]
-    assert "of emulation" in message(with_less_patience)
+    with mock.patch("harness.runner.process.EMULATION_FACTOR", 0.5):
+        (finding,) = run_job(job_for(PREAMBLE + SPINS, timeout_s=8), tmp_path).report.findings
+    assert finding.kind is Kind.HARNESS_FAULT and "of emulation" in finding.message
 
 
 @pytest.mark.slow
