@@ -109,7 +109,7 @@ def test_stand_in_kernels_are_labelled_within_100_columns(harness):
     ("source", "status", "said"),
     [
         ("def custom_kernel(data:\n", 1, "error [syntax]"),
-        ("#!POPCORN gpu H100\n" + ROW_SUMS, 3, "unchecked [other-gpu]"),
+        ("#!POPCORN gpu MI300\n" + ROW_SUMS, 3, "unchecked [other-gpu]"),
     ],
     ids=["syntax", "other-gpu"],
 )

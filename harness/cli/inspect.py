@@ -27,14 +27,15 @@ def inspect(
         ),
     ] = None,
     assembly: Annotated[
-        bool, typer.Option("--asm", help="Show the assembly, or with --against its difference.")
+        bool,
+        typer.Option("--asm", help="Show the assembly or PTX; with --against, a diff."),
     ] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show all that a variant printed.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what a variant's kernels compile to for the MI355X, and count what they do."""
+    """Show what a variant's kernels compile to for its GPU, and on the MI355X what they do."""
     with workspace_context() as context:
         names = [name] if against is None else [name, against]
         variants = [find_variant(context.workspace, each) for each in names]

@@ -16,6 +16,7 @@ from harness.core.jobs import AuditJob, DescribeJob, FoundGpu, Report, Setup
 from harness.core.paths import expand_home
 from harness.core.progress import Progress
 from harness.hip.toolchain import find_toolchain
+from harness.nvidia.toolkit import NotCompiled, find_toolkit
 from harness.popcorn.account import ID_FILE, read_id, server_url
 from harness.popcorn.official_cli import find_program
 from harness.runner.local import LocalExecutor
@@ -59,6 +60,7 @@ def examine(start: Path, progress: Progress, emulated: bool) -> list[Item]:
             aiter,
             _aiter_source(workspace),
             _toolchain(),
+            _nvcc(),
             _popcorn_cli(),
             _identity(),
             _server(),
@@ -117,7 +119,8 @@ def _gpu(described: Report) -> Item:
         return Item("gpu", Health.OK, f"{gpu.name} ({gpu.details})")
     advice = (
         "A GPU, with a build of torch for it, adds local times and --official. Without one, files "
-        f"for the {MI355X.name} are checked on the emulator, and `--on remote` gets times."
+        f"for the {MI355X.name} and for NVIDIA GPUs are checked on the emulator, and `--on remote` "
+        "gets times."
     )
     return Item("gpu", Health.MISSING, "torch sees none", advice)
 
@@ -151,10 +154,19 @@ def _toolchain() -> Item:
     try:
         toolchain = find_toolchain()
     except Unsupported as missing:
-        advice = f"It adds files with HIP source or assembly kernels to the emulator; {missing}"
+        advice = f"It adds files with HIP, CUDA C++ or assembly kernels to the emulator; {missing}"
         return Item("clang", Health.MISSING, "none that builds for gfx950", advice)
     found = f"{toolchain.version} at {toolchain.clang}, with {toolchain.tool('llvm-objdump')}"
     return Item("clang", Health.OK, found)
+
+
+def _nvcc() -> Item:
+    try:
+        toolkit = find_toolkit()
+    except NotCompiled as missing:
+        advice = f"With no GPU, it compiles a file's CUDA C++ for its real target; {missing}"
+        return Item("nvcc", Health.MISSING, "none that can be used", advice)
+    return Item("nvcc", Health.OK, f"{toolkit.version} at {toolkit.nvcc}")
 
 
 def _popcorn_cli() -> Item:

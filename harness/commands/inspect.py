@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from harness.core.errors import HarnessError
 from harness.core.findings import Finding, Kind, Verdict
-from harness.core.jobs import KernelLaunch
+from harness.core.jobs import Report
 from harness.core.problem import Problem, Spec, label, shape_of
 from harness.core.profile import Profile, profiles_of
-from harness.core.results import Check, Counts
+from harness.core.results import Basis, Check, Counts
+from harness.core.target_code import TargetKernel, TargetLaunch
 from harness.core.variant import Variant
 from harness.places.context import Context
 from harness.places.emulator import Emulator
@@ -28,6 +29,8 @@ class InspectedCase:
     # None if the call did not return.
     counts: Counts | None
     profiles: tuple[Profile, ...]
+    # In their place, for an NVIDIA file.
+    target_launches: tuple[TargetLaunch, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,17 @@ class Inspection:
     # It lacks the probes of `harness check`, so the ledger is not given it.
     check: Check
     cases: tuple[InspectedCase, ...]
+    target_kernels: tuple[TargetKernel, ...] = ()
+
+    @property
+    def is_compiled_only(self) -> bool:
+        return self.check.environment.basis is Basis.LOGIC
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.is_compiled_only and self.check.verdict is Verdict.PASS:
+            return Verdict.UNCHECKED
+        return self.check.verdict
 
 
 def instruction_ratio(new: Inspection, old: Inspection) -> float | None:
@@ -60,18 +74,17 @@ def choose_cases(problem: Problem, shapes: Sequence[str]) -> tuple[Spec, ...]:
 def inspect_variants(
     context: Context, variants: Sequence[Variant], cases: tuple[Spec, ...]
 ) -> list[Inspection]:
-    inspections = []
-    for variant, (check, launches) in zip(
-        variants, Emulator(context).inspect(variants, cases), strict=True
-    ):
+    inspections, emulator = [], Emulator(context)
+    if len({emulator.environment_for(variant).basis for variant in variants}) > 1:
+        raise HarnessError("an AMD file and an NVIDIA file cannot be compared. Inspect each alone.")
+    for variant, (check, report) in zip(variants, emulator.inspect(variants, cases), strict=True):
         _require_inputs(context.problem, cases, check.findings)
-        inspections.append(Inspection(variant, check, tuple(_cases(cases, check, launches))))
+        inspected = tuple(_cases(cases, check, report))
+        inspections.append(Inspection(variant, check, inspected, tuple(report.target_kernels)))
     return inspections
 
 
-def _cases(
-    specs: Sequence[Spec], check: Check, launches: Sequence[KernelLaunch]
-) -> Iterator[InspectedCase]:
+def _cases(specs: Sequence[Spec], check: Check, report: Report) -> Iterator[InspectedCase]:
     """The worker takes the cases in order, so if it died, the first without a result did that."""
     died = any(error.kind in (Kind.CRASH, Kind.TIMEOUT) for error in check.errors)
     for at, spec in enumerate(specs):
@@ -80,8 +93,9 @@ def _cases(
             verdict, counts = check.cases[at].verdict, check.cases[at].counts
         elif at == len(check.cases) and died:
             verdict = Verdict.FAIL
-        profiles = profiles_of([each for each in launches if label(each.spec) == label(spec)])
-        yield InspectedCase(spec, verdict, counts, profiles)
+        launches = [each for each in report.launches if label(each.spec) == label(spec)]
+        on_target = [each for each in report.target_launches if label(each.spec) == label(spec)]
+        yield InspectedCase(spec, verdict, counts, profiles_of(launches), tuple(on_target))
 
 
 def _require_inputs(problem: Problem, specs: Sequence[Spec], findings: Sequence[Finding]) -> None:

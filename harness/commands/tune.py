@@ -84,7 +84,7 @@ def tune_variant(
         if finding.severity is Severity.ERROR:
             raise Refused(f"cannot tune {variant.name}: {finding.message}")
     tuning = Tuning(place, open_search(context, variant, place))
-    if obstacle := place.obstacle(variant):
+    if obstacle := place.tile_obstacle(variant):
         raise NoVerdict(f"cannot tune {variant.name} here: {obstacle.message}.")
     sweeper = Sweeper(context, tuning.search, place, budget)
     try:

@@ -1,14 +1,18 @@
-"""The emulator: gfx950 machine code, run on the CPU. It measures no times."""
+"""The emulator: gfx950 machine code, run on the CPU. It measures no times.
+
+A file for an NVIDIA GPU is compiled for that GPU, and its logic is run as gfx950 code.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.core.chips import MI355X
-from harness.core.findings import Finding, without_repeats
-from harness.core.jobs import InspectJob, KernelLaunch
+from harness.core.chips import MI355X, Chip, Vendor, chip_named
+from harness.core.findings import Finding, Kind, warning, without_repeats
+from harness.core.jobs import InspectJob, Report, Setup
 from harness.core.problem import Spec
 from harness.core.results import Basis, Check, Environment, Timing
 from harness.core.variant import Variant
+from harness.nvidia.toolkit import describe_toolkit
 from harness.places.context import Context
 from harness.places.local import LocalPlace, as_named, written_for_another
 from harness.places.method import checkout_state, installed
@@ -24,14 +28,30 @@ class Emulator(LocalPlace):
         if source := context.workspace.aiter_source:
             aiter = f"aiter from {source} (state {checkout_state(source)})"
         details = f"torch {installed('torch')}, triton {installed('triton')}, {aiter}"
-        super().__init__(context, Environment(self.name, MI355X.name, details, Basis.MACHINE_CODE))
+        self._own = Environment(self.name, MI355X.name, details, Basis.MACHINE_CODE)
+        gpu = context.problem.gpu
+        super().__init__(context, self._logic_of(gpu) if _nvidia_chip(gpu) else self._own)
+
+    def environment_for(self, variant: Variant) -> Environment:
+        gpu = self._nvidia_gpu(variant)
+        return self._logic_of(gpu) if gpu else self._own
+
+    def setup(self, variant: Variant, timeout_s: float) -> Setup:
+        setup, gpu = super().setup(variant, timeout_s), self._nvidia_gpu(variant)
+        return replace(setup, logic_chip=_nvidia_chip(gpu), written_for=(gpu,)) if gpu else setup
 
     def obstacle(self, variant: Variant) -> Finding | None:
         if obstacle := super().obstacle(variant):
             return obstacle
-        if variant.is_for(MI355X.name, self.problem.gpu):
+        if variant.is_for(MI355X.name, self.problem.gpu) or self._nvidia_gpu(variant):
             return None
         return written_for_another(variant, self.problem.gpu, f"the emulator is an {MI355X.name}")
+
+    def tile_obstacle(self, variant: Variant) -> Finding | None:
+        if gpu := self._nvidia_gpu(variant):
+            message = f"the emulator has no counts by which to compare tiles for the {gpu}"
+            return warning(Kind.OTHER_GPU, message)
+        return self.obstacle(variant)
 
     def time(
         self, variants: Sequence[Variant], effort: Effort, fresh: bool = False
@@ -40,11 +60,11 @@ class Emulator(LocalPlace):
 
     def inspect(
         self, variants: Sequence[Variant], cases: tuple[Spec, ...]
-    ) -> list[tuple[Check, list[KernelLaunch]]]:
+    ) -> list[tuple[Check, Report]]:
         """One call a case, with every launch kept. It has no probes, so it is not stored."""
         preflights = [self.preflight(variant) for variant in variants]
         checks = [check for check, _ in preflights]
-        launches: list[list[KernelLaunch]] = [[] for _ in variants]
+        reports = [Report() for _ in variants]
         running = [at for at, (_, runnable) in enumerate(preflights) if runnable]
         limit_s = self.problem.benchmark_timeout_s
         jobs = [InspectJob(self.setup(variants[at], limit_s), cases) for at in running]
@@ -53,7 +73,7 @@ class Emulator(LocalPlace):
             self.context.progress.step(f"running {names} on the emulator")
         for done, outcome in self.context.executor.run_all(jobs):
             at, report = running[done], outcome.report
-            launches[at] = report.launches
+            reports[at] = report
             checks[at] = replace(
                 checks[at],
                 findings=(*checks[at].findings, *without_repeats(report.findings)),
@@ -61,4 +81,22 @@ class Emulator(LocalPlace):
                 stdout=outcome.stdout,
                 stderr=outcome.stderr,
             )
-        return list(zip(map(as_named, checks, variants), launches, strict=True))
+        return list(zip(map(as_named, checks, variants), reports, strict=True))
+
+    def _nvidia_gpu(self, variant: Variant) -> str | None:
+        """The GPU whose logic is checked. Of several, the workspace's, and else the MI355X."""
+        own = self.problem.gpu
+        if _nvidia_chip(own) and variant.is_for(own, own):
+            return own
+        if variant.is_for(MI355X.name, own):
+            return None
+        return next((chip.name for gpu in variant.gpus(own) if (chip := _nvidia_chip(gpu))), None)
+
+    def _logic_of(self, gpu: str) -> Environment:
+        details = f"torch {installed('torch')}, triton {installed('triton')}, {describe_toolkit()}"
+        return Environment(self.name, gpu, details, Basis.LOGIC)
+
+
+def _nvidia_chip(gpu: str) -> Chip | None:
+    chip = chip_named(gpu)
+    return chip if chip and chip.vendor is Vendor.NVIDIA else None

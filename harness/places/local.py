@@ -66,6 +66,9 @@ class LocalPlace:
             return warning(Kind.UNSUPPORTED, "only Python tasks run locally. Use `--on remote`")
         return None
 
+    def tile_obstacle(self, variant: Variant) -> Finding | None:
+        return self.obstacle(variant)
+
     def check(self, variants: Sequence[Variant], fresh: bool = False) -> list[Check]:
         checks = self._checks(variants, fresh)
         return [as_named(checks[variant.digest], variant) for variant in variants]
@@ -110,6 +113,20 @@ class LocalPlace:
             aiter_source=str(source) if source else None,
         )
 
+    def check_jobs(self, variant: Variant) -> list[CheckJob]:
+        """The longer job first, so that the last to finish is a short one."""
+        problem = self.problem
+        return [
+            CheckJob(
+                self.setup(variant, problem.benchmark_timeout_s),
+                Phase.BENCHMARK,
+                problem.timed_cases,
+                smallest_case=next(iter(problem.tests), None),
+                untimed_cases=problem.benchmarks[: -len(problem.timed_cases)],
+            ),
+            CheckJob(self.setup(variant, problem.test_timeout_s), Phase.TEST, problem.tests),
+        ]
+
     def _checks(self, variants: Sequence[Variant], fresh: bool) -> dict[str, Check]:
         """A check for each source, by its hash. Each is now this place's newest in the ledger."""
         ledger = self.context.ledger
@@ -148,17 +165,8 @@ class LocalPlace:
 
     def _run(self, pending: Sequence[tuple[Variant, Check]]) -> Iterator[Check]:
         """Complete each preflight's check by running the board's phases, with the probes."""
-        problem = self.problem
-        # The longer job first, so that the last to finish is a short one.
-        phases = (
-            (Phase.BENCHMARK, problem.timed_cases, problem.benchmark_timeout_s),
-            (Phase.TEST, problem.tests, problem.test_timeout_s),
-        )
-        jobs = [
-            CheckJob(self.setup(variant, limit_s), phase, cases)
-            for variant, _ in pending
-            for phase, cases, limit_s in phases
-        ]
+        jobs = [job for variant, _ in pending for job in self.check_jobs(variant)]
+        phases = len(jobs) // len(pending)
         outcomes: dict[int, dict[Phase, Outcome]] = {at: {} for at in range(len(pending))}
 
         def show() -> None:
@@ -169,10 +177,10 @@ class LocalPlace:
 
         show()
         for job_at, outcome in self.context.executor.run_all(jobs):
-            at = job_at // len(phases)
+            at = job_at // phases
             outcomes[at][jobs[job_at].phase] = outcome
-            if len(outcomes[at]) == len(phases):
-                yield with_phases(pending[at][1], outcomes.pop(at), problem)
+            if len(outcomes[at]) == phases:
+                yield with_phases(pending[at][1], outcomes.pop(at), self.problem)
                 if outcomes:
                     show()
 

@@ -60,6 +60,9 @@ class Place(Protocol):
     def obstacle(self, variant: Variant) -> Finding | None:
         """Why it cannot run the variant, if that is plain beforehand."""
 
+    def tile_obstacle(self, variant: Variant) -> Finding | None:
+        """Why it cannot compare the variant's tiles."""
+
     def check(self, variants: Sequence[Variant], fresh: bool = False) -> list[Check]:
         """One check for each variant. Unless `fresh`, earlier answers serve where they hold."""
 

@@ -63,7 +63,10 @@ def assess(
         for variant, check in zip(variants, checks, strict=True)
     ]
     standings = standings_of(((each.variant, each.verdict) for each in results), timings)
-    return Assessment(place.environment, results, standings, place.plan)
+    # The emulator speaks for each file's own GPU, which need not be the workspace's.
+    environments = {check.environment for check in checks}
+    environment = environments.pop() if len(environments) == 1 else place.environment
+    return Assessment(environment, results, standings, place.plan)
 
 
 def standings_of(

@@ -34,7 +34,10 @@ def print_check(assessment: Assessment, verbose: bool) -> None:
 def print_bench(assessment: Assessment, verbose: bool) -> None:
     print_findings(assessment, verbose)
     if assessment.environment.basis in (Basis.LOGIC, Basis.MACHINE_CODE):
-        _print_counts(assessment.results, by_case=verbose or len(assessment.results) == 1)
+        if all(r.check.environment.basis is Basis.LOGIC for r in assessment.results):
+            _print_verdicts(assessment.results)
+        else:
+            _print_counts(assessment.results, by_case=verbose or len(assessment.results) == 1)
         say(
             "\nThe emulator gives no times, so there is no winner. For times, run this on a machine"
         )
@@ -145,6 +148,9 @@ def _print_verdicts(results: Sequence[Result]) -> None:
         for r in results
     ]
     print_table(("variant", "verdict", "basis", ">cases passed", ">cold start"), rows)
+    if any(result.basis is Basis.LOGIC for result in results):
+        say("\nlogic: compiled for its own GPU, and run as gfx950 code. The board tests it", "dim")
+        say("before a ranked run.", "dim")
 
 
 def _print_output(title: str, text: str, whole: bool) -> None:
@@ -163,11 +169,12 @@ def _print_counts(results: Sequence[Result], by_case: bool) -> None:
         cases = [(case.spec, case.counts) for case in check.cases if case.benchmark and case.counts]
         counts = [each for _, each in cases]
         every += counts
-        rows.append((check.variant, verdict_text(result.verdict), *_count_cells(counts)))
+        verdict = verdict_text(result.verdict)
+        rows.append((check.variant, verdict, result.basis or "", *_count_cells(counts)))
         for spec, each in cases if by_case else ():
-            rows.append((f"  {label(spec)}", "", *_count_cells([each])))
+            rows.append((f"  {label(spec)}", "", "", *_count_cells([each])))
     headings = (">launches", ">torch ops", ">wave instr.", ">moved", ">registers", ">spills")
-    print_table(("variant", "verdict", *headings), rows)
+    print_table(("variant", "verdict", "basis", *headings), rows)
     say("\nExact counts for one call on each benchmark case, added up; registers and", "dim")
     say("spills are the worst kernel's. Torch operators are not counted inside.", "dim")
     if any(counts.standin_launches for counts in every):

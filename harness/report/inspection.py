@@ -12,10 +12,15 @@ from harness.core.chips import MI355X
 from harness.core.problem import label
 from harness.core.profile import Profile, Unit
 from harness.report.assessment import print_findings
+from harness.report.target_code import (
+    DIFF_STYLES,
+    print_target_code,
+    target_kernel_document,
+    target_launch_document,
+)
 from harness.report.terminal import plain, print_table, quantity, say, verdict_text
 
 _NAME_WIDTH = 60
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _UNIT_NAMES = {unit: "LDS" if unit is Unit.LDS else str(unit) for unit in Unit}
 
 
@@ -23,6 +28,9 @@ def print_inspections(inspections: Sequence[Inspection], assembly: bool, verbose
     """One variant in full, or the first against the second."""
     results = [Result(each.variant, each.check, each.check.verdict, None) for each in inspections]
     print_findings(Assessment(results[0].check.environment, results), verbose)
+    if inspections[0].is_compiled_only:
+        print_target_code(inspections, assembly)
+        return
     cases = [case for each in inspections for case in each.cases]
     if not any(case.counts or case.profiles for case in cases):
         say("No call returned, so there are no kernels to show.")
@@ -52,11 +60,14 @@ def inspection_document(inspections: Sequence[Inspection], assembly: bool) -> di
                 "variant": each.variant.name,
                 "path": each.variant.path,
                 "source_hash": each.variant.digest,
-                "verdict": each.check.verdict,
+                "verdict": each.verdict,
                 "basis": each.check.environment.basis if each.check.cases else None,
                 "score_ns": None,
                 "findings": [asdict(finding) for finding in each.check.findings],
                 "cases": [_case_document(case, assembly) for case in each.cases],
+                "target_kernels": [
+                    target_kernel_document(kernel, assembly) for kernel in each.target_kernels
+                ],
             }
             for each in inspections
         ],
@@ -190,7 +201,7 @@ def _print_difference(names: Sequence[str], before: InspectedCase, after: Inspec
         for case in (before, after)
     )
     difference = difflib.unified_diff(old, new, names[0], names[1], lineterm="")
-    lines = [plain(line, _DIFF_STYLES.get(line[0], "")) for line in difference]
+    lines = [plain(line, DIFF_STYLES.get(line[0], "")) for line in difference]
     say()
     say(Text("\n").join(lines) if lines else "  The assembly is the same.")
 
@@ -209,6 +220,7 @@ def _case_document(case: InspectedCase, assembly: bool) -> dict[str, object]:
         "mean_ns": None,
         "counts": case.counts and asdict(case.counts),
         "launches": [_launch_document(profile, assembly) for profile in case.profiles],
+        "target_launches": [target_launch_document(it, assembly) for it in case.target_launches],
     }
 
 

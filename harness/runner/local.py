@@ -1,16 +1,14 @@
-"""Running jobs in subprocesses of this machine, under one lock for each GPU."""
+"""Running jobs in subprocesses of this machine. Each takes its own turn at the GPU."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
 from harness.core.errors import NoVerdict
-from harness.core.jobs import DescribeJob, FoundGpu, Job, Outcome, SweepJob
+from harness.core.jobs import WAITING_FOR_GPU, DescribeJob, FoundGpu, Job, Outcome, Stage, SweepJob
 from harness.core.progress import Progress
 from harness.runner.executor import Comparison
 from harness.runner.process import run_job
@@ -29,6 +27,7 @@ class LocalExecutor:
         self._cache = cache
         self._workers = workers
         self._progress = progress
+        self._has_waited = False
 
     def gpu(self) -> FoundGpu | None:
         return self._gpu
@@ -42,7 +41,7 @@ class LocalExecutor:
         if on_gpu and not self._workers and not all(isinstance(job, SweepJob) for job in jobs):
             workers = min(workers, GPU_WORKERS)
         cancel = threading.Event()
-        with self._hold_gpu() if on_gpu else nullcontext(), ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers) as pool:
             try:
                 futures = {pool.submit(self._run, job, cancel): at for at, job in enumerate(jobs)}
                 for future in as_completed(futures):
@@ -52,11 +51,15 @@ class LocalExecutor:
                 pool.shutdown(cancel_futures=True)
 
     def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:
-        with self._hold_gpu():
-            return run_rounds(comparison, self._run, progress)
+        return run_rounds(comparison, self._run, progress)
 
     def _run(self, job: Job, cancel: threading.Event | None = None) -> Outcome:
-        return run_job(job, self._cache, cancel)
+        return run_job(job, self._cache, cancel, self._on_stage)
+
+    def _on_stage(self, stage: Stage) -> None:
+        if stage.text == WAITING_FOR_GPU and not self._has_waited:
+            self._has_waited = True
+            self._progress.note("Another harness is using this GPU; waiting for it.")
 
     @cached_property
     def _gpu(self) -> FoundGpu | None:
@@ -70,22 +73,6 @@ class LocalExecutor:
                 "Repair torch or the driver, or use `--on emulator`."
             )
         return report.gpu
-
-    @contextmanager
-    def _hold_gpu(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout  # it loads asyncio, which only a GPU run should pay
-
-        name = f"popcorn-harness-gpu-{self._gpu and self._gpu.device_id}.lock"
-        lock = FileLock(Path(tempfile.gettempdir()) / name, mode=0o666)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            self._progress.note("Another harness is using this GPU; waiting for it.")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
 
 
 def _cores() -> int:

@@ -31,7 +31,7 @@ def search_rationed(
     """Each shape's decision, and why the search ended if that was not by plan."""
     context, search, budget = sweeper.context, sweeper.search, sweeper.budget
     pruner = None
-    if obstacle := screener.obstacle(search.variant):
+    if obstacle := screener.tile_obstacle(search.variant):
         context.progress.note(f"Tiles go to the board unpruned: {obstacle.message}.")
     else:
         screened = open_search(replace(context, progress=Silent()), search.variant, screener)

@@ -19,7 +19,8 @@ from harness.core.jobs import Setup
 from harness.core.problem import SUBMISSION_FILE
 from harness.core.trouble import trouble_in
 from harness.gfx950.launch import MemoryFault
-from harness.worker.devices import is_foreign
+from harness.nvidia.runner_triton import VERSIONS, may_need_newer_triton, needs_newer_triton
+from harness.worker.devices import is_for_amd, is_foreign
 
 _PACKAGE = Path(harness.__file__).parent
 # Frames that the runner's traceback would not have.
@@ -46,6 +47,8 @@ def failure(exception: BaseException, setup: Setup, doing: str) -> Finding:
     message = f"{summary(exception)}, while {doing}"
     if isinstance(exception, KeyError) and any(name in message for name in _PACKED_DTYPES):
         message += ". Triton has no such type: pass `tensor.view(torch.uint8)`"
+    if not is_for_amd(setup) and may_need_newer_triton(exception):
+        message += f". Note that {VERSIONS}, though that is not known to differ here"
     return error(Kind.EXCEPTION, message, line, _traceback(exception))
 
 
@@ -59,6 +62,8 @@ def gap_behind(exception: BaseException, setup: Setup) -> Finding | None:
             return warning(Kind.HARNESS_FAULT, f"{trouble} here: {summary(cause)}", line)
         if _only_on_the_runner(cause, setup):
             return warning(Kind.UNSUPPORTED, f"{cause}; the board's runner may have it", line)
+        if not is_for_amd(setup) and needs_newer_triton(cause):
+            return warning(Kind.UNSUPPORTED, f"{summary(cause)}: {VERSIONS}", line)
         if is_foreign(setup) and type(cause).__name__ in _WRONG_GPU_ERRORS:
             return warning(Kind.OTHER_GPU, f"does not compile for this GPU: {summary(cause)}", line)
     return None

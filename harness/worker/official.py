@@ -9,7 +9,8 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -42,12 +43,18 @@ class _Run:
     stderr_end: str
 
 
-def evaluate(job: EvaluatorJob, journal: Journal, folder: Path) -> None:
+def evaluate(
+    job: EvaluatorJob,
+    journal: Journal,
+    folder: Path,
+    without_gpu: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+) -> None:
     """Run the phases in order, up to the first that fails. The last one's times are reported."""
     report = journal.report
     for phase in job.phases:
         journal.stage(f"running {SUBMISSION_FILE} to warm the build caches", Blame.VARIANT)
-        _warm_up(folder)
+        with without_gpu():
+            _warm_up(folder)
         journal.stage(f"in the {phase.name} phase of {job.main}", Blame.VARIANT)
         run = _run_phase(job, phase, folder)
         cases = read_cases(run.result, phase.cases)

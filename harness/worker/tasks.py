@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from harness.core.errors import Unsupported
@@ -16,10 +17,13 @@ from harness.core.jobs import (
     SweepJob,
     TimeJob,
 )
+from harness.nvidia.target import Target
 from harness.worker.audit import audit
 from harness.worker.devices import claim_build_folder, describe_gpu, open_device
+from harness.worker.gpu_lock import take_gpu
 from harness.worker.journal import Journal
 from harness.worker.loaded_file import LoadedFile, Stop
+from harness.worker.logic import check_logic, real_target, survey_logic
 from harness.worker.official import evaluate
 from harness.worker.phases import check_phase, survey
 from harness.worker.reference import Reference
@@ -36,9 +40,11 @@ def perform(job: Job, journal: Journal, folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
     purpose = job.phase if isinstance(job, CheckJob) else type(job).__name__
+    gpu = None if setup.emulated else describe_gpu()
+    lock = take_gpu(gpu.device_id, job, journal) if gpu else None
     if isinstance(job, EvaluatorJob):
         claim_build_folder(setup, purpose)
-        evaluate(job, journal, folder)
+        evaluate(job, journal, folder, lock.released if lock else nullcontext)
         return
     sys.path.insert(0, str(folder))
     journal.stage("setting up the device")
@@ -49,18 +55,29 @@ def perform(job: Job, journal: Journal, folder: Path) -> None:
         return
     reference = Reference(setup.probes, setup.emulated)
     gc.freeze()  # the recycler collects garbage often, and need not walk torch each time
-    try:
-        loaded = LoadedFile(setup, journal, reference, machine, folder)
-        match job:
-            case CheckJob():
-                check_phase(loaded, job)
-            case InspectJob():
-                survey(loaded, job)
-            case TimeJob():
-                time_cases(loaded, job)
-            case SweepJob():
-                sweep(loaded, job)
-    except Stop as stop:
-        journal.add(stop.finding)
-    except Unsupported as gap:
-        journal.add(warning(Kind.UNSUPPORTED, str(gap)))
+    on_target = real_target(job, machine, journal) if machine and setup.logic_chip else None
+    with on_target or nullcontext() as target:
+        try:
+            _run_file(job, LoadedFile(setup, journal, reference, machine, folder), target)
+        except Stop as stop:
+            journal.add(stop.finding)
+        except Unsupported as gap:
+            journal.add(warning(Kind.UNSUPPORTED, str(gap)))
+    if lock:
+        journal.report.cold_start_s = max(journal.report.cold_start_s - lock.delay_s, 0)
+
+
+def _run_file(job: Job, loaded: LoadedFile, target: Target | None) -> None:
+    match job:
+        case CheckJob() if target:
+            check_logic(loaded, target, job)
+        case CheckJob():
+            check_phase(loaded, job)
+        case InspectJob() if target:
+            survey_logic(loaded, target, job)
+        case InspectJob():
+            survey(loaded, job)
+        case TimeJob():
+            time_cases(loaded, job)
+        case SweepJob():
+            sweep(loaded, job)

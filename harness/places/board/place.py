@@ -65,6 +65,9 @@ class Board:
             return None
         return written_for_another(variant, gpu, f"the board's GPU is {gpu}")
 
+    def tile_obstacle(self, variant: Variant) -> Finding | None:
+        return self.obstacle(variant)
+
     def check(self, variants: Sequence[Variant], fresh: bool = False) -> list[Check]:
         """Two runs a variant, since test mode and benchmark mode share no case."""
         return self._ask(variants, variants, (Mode.TEST, Mode.BENCHMARK), fresh)

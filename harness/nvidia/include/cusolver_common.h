@@ -1,0 +1,3 @@
+// For a toolkit without cuSOLVER: what the headers of torch name.
+#pragma once
+enum cusolverStatus_t {};
