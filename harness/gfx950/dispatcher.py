@@ -22,7 +22,7 @@ from harness.gfx950.waves import Waves
 
 # Enough waves to hide numpy's cost for each call, and few enough to keep a register in cache.
 _BATCH_WAVES = 256
-_MOST_COUNTING_TURNS = 4000
+_MOST_COUNTING_TURNS = 2000
 
 
 @dataclass(frozen=True)

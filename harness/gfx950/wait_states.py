@@ -86,7 +86,8 @@ RULES = (
     Rule(F.VALU_WRITES_EXEC, (S.MATRIX_READS,), 4),
     Rule(F.VALU_WRITES_VGPR, _MATRIX, 2),
     Rule(F.DOT_WRITES, (S.SAME_DOT_ADDS,), 0),
-    Rule(F.DOT_WRITES, (*_VALU, *_MEMORY, *_MATRIX), 3),
+    # The guide has this for matrix instructions too, but LLVM does not pad before them.
+    Rule(F.DOT_WRITES, (*_VALU, *_MEMORY), 3),
     Rule(F.XDL_WRITES, (S.SAME_C,), _by_passes(2, 0, 0, 0)),
     Rule(F.XDL_WRITES, (S.XDL_READS_C,), _by_passes(4, 6, 10, 18)),
     Rule(F.XDL_WRITES, (S.SGEMM_READS_C,), _by_passes(3, 6, 10, 18)),
@@ -239,8 +240,7 @@ def _valu(parsed: Instruction) -> Roles:
     written = register_set(operands[:results])
     sources = operands[results:-1] if _TAKES_CARRY.match(opcode) else operands[results:]
     read = register_set(sources)
-    keeps_the_rest = _writes_part(parsed) and modifiers.get("dst_unused", "PRESERVE").endswith("VE")
-    if _ADDS_TO_RESULT.match(opcode) or _NARROWS.match(opcode) or keeps_the_rest:
+    if _ADDS_TO_RESULT.match(opcode) or _NARROWS.match(opcode):
         read |= written
     first = {
         F.VALU_WRITES_SGPR: written & _SGPRS,
@@ -254,8 +254,10 @@ def _valu(parsed: Instruction) -> Roles:
         second[S.PLAIN_VALU_READS] = read
     if _writes_part(parsed):
         first[F.VALU_WRITES_PART] = written & _VGPRS
+        if modifiers.get("dst_unused") not in ("UNUSED_PAD", "UNUSED_SEXT"):
+            second[S.VALU_READS] |= written & _VGPRS
     if any(name.startswith(("row_", "quad_perm", "wave_")) for name in modifiers):
-        second[S.DPP_READS] = register_set(sources[:1]) | _EXEC
+        second[S.DPP_READS] = read & _VGPRS | _EXEC
     if opcode.startswith("v_permlane"):
         second[S.PERMLANE_READS] = read | _EXEC
     if opcode.startswith(("v_readlane", "v_readfirstlane", "v_writelane")):
@@ -275,6 +277,6 @@ def _writes_part(parsed: Instruction) -> bool:
     if _NARROWS.match(opcode):
         return any(selection[2:])
     if opcode.startswith(("v_pk_", "v_dot", "v_fma_mix", "v_permlane")):
-        return opcode.startswith("v_fma_mixhi")
+        return False
     # The bit after those of the sources selects the result's half.
     return any(selection[len(parsed.operands) - 1 :])

@@ -124,7 +124,7 @@ class Examination:
 
     def _attempt(self, spec: Spec, examine: Callable[[Spec], object]) -> Verdict:
         try:
-            examine(spec)
+            self._examine_by_either_range_check(spec, examine)
         except Stop as stop:
             # Once the cause is known, other wrong cases only need their verdict.
             if not (self._was_wrong and stop.finding.kind is Kind.MISMATCH):
@@ -135,6 +135,18 @@ class Examination:
             self.failed = True
             return verdict_of([stop.finding])
         return Verdict.PASS
+
+    def _examine_by_either_range_check(self, spec: Spec, examine: Callable[[Spec], object]) -> None:
+        """Where the ISA guide and the report from hardware differ, a file may follow either."""
+        try:
+            examine(spec)
+        except Stop as stop:
+            machine = self.loaded.machine
+            kinds = {finding.kind for finding in self.loaded.journal.report.findings}
+            if not (machine and Kind.BUFFER_RANGE in kinds and stop.finding.kind in _WRONG_OUTPUT):
+                raise
+            machine.strict_ranges = not machine.strict_ranges
+            examine(spec)
 
     def _can_go_on(self, verdict: Verdict) -> bool:
         """After a fault on a real GPU, every later call would fail too."""

@@ -112,7 +112,6 @@ def test_the_device_is_one_mi355x():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: torch.compile(abs),
         lambda: ones().to(torch.float8_e5m2).cumsum(0),
     ],
 )

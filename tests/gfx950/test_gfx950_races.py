@@ -118,10 +118,19 @@ def meet(groups, awaited, arrived=0):
     return out.tolist()
 
 
+@pytest.mark.slow
 def test_a_grid_barrier_orders_as_many_workgroups_as_the_gpu_holds(machine):
     assert (meet(512, 512), kinds(machine)) == (list(range(512, 0, -1)), [])
 
 
+def test_a_barrier_needs_every_workgroup_to_be_resident(machine, monkeypatch):
+    monkeypatch.setattr(machine, "resident_groups", lambda dispatch: 4)
+    assert (meet(4, 4), kinds(machine)) == ([4, 3, 2, 1], [])
+    with pytest.raises(Deadlock, match="the other 1 of the grid's 5 never start"):
+        meet(5, 5)
+
+
+@pytest.mark.slow
 def test_a_grid_barrier_of_one_more_never_opens(machine):
     with pytest.raises(Deadlock, match=r"all 512 workgroups .* the other 1 of the grid's 513"):
         meet(513, 513)

@@ -52,7 +52,7 @@ extern "C" __global__ void total(const float* x, float* sum) {
     if (threadIdx.x % warpSize == 0) partial[threadIdx.x / warpSize] = value;
     __syncthreads();
     if (threadIdx.x == 0) {
-        printf("%f %s\n", value, "is not shown");
+        printf("%8.2f %s %d%% %#x %c %lld\n", value, "from wave", -1, 255u, 'z', -(1ll << 40));
         assert(partial[0] >= 0);
         *sum = sqrtf(partial[0] + partial[1]);
     }
@@ -115,10 +115,11 @@ def test_a_scaled_matrix_instruction_gives_the_exact_product(launch, size, k):
     assert torch.equal(d.cpu().double(), a @ b.T)
 
 
-def test_shuffles_shared_memory_and_the_maths_library_work_together(machine, launch):
+def test_shuffles_shared_memory_and_the_maths_library_work_together(machine, launch, capsys):
     total = torch.empty(1, device="cuda")
     launch("total", 128, torch.arange(1.0, 256, 2, device="cuda"), total, lds_bytes=8)
     assert total.item() == 128
+    assert capsys.readouterr().out == " 4096.00 from wave -1% 0xff z -1099511627776\n"
     assert not machine.launches[-1].hazards
 
 

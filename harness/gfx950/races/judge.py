@@ -4,6 +4,7 @@ A conflict that nothing orders is an error only once it is shown to matter: the 
 with one side held back, which the GPU is free to do, and ends with other values in memory.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -19,7 +20,7 @@ from harness.gfx950.races.shadow import GROUP, TIME_SHIFT
 from harness.gfx950.races.watch import Conflicts, Hold, Watch
 from harness.gfx950.trace import Trace
 
-MOST_REPLAYS = 4
+MOST_REPLAYS = 6
 # In another order float atomics round differently, by up to this much of the largest sum.
 _ROUNDING = {"bf16": 2.0**-5, "f16": 2.0**-8, "f32": 2.0**-14, "f64": 2.0**-40}
 
@@ -31,7 +32,7 @@ Replay = Callable[[Hold], tuple[Watch, Callable[[], None]]]
 class _Race:
     first_line: int
     second_line: int
-    conflicts: Conflicts  # All with the same earlier instruction.
+    conflicts: list[Conflicts]  # All with the same earlier time.
 
 
 def report_races(watch: Watch, trace: Trace, replay: Replay) -> None:
@@ -39,45 +40,59 @@ def report_races(watch: Watch, trace: Trace, replay: Replay) -> None:
         races = _unordered(watch, trace)
     except TooManySignals:
         races, watch.is_complete = [], False
-    for race in races[:MOST_REPLAYS]:
+    tried = _worth_trying(races)
+    for race in tried:
         if _changes_the_result(watch, _hold(race.conflicts), replay):
             ending = "and nothing orders the two: in another order the launch gives other values"
             _report(trace, HazardKind.RACE, race, ending)
             return
-    for position, race in enumerate(races):
-        tried = "Another order gave the same values" if position < MOST_REPLAYS else "It may matter"
-        _report(trace, HazardKind.POSSIBLE_RACE, race, f"and nothing orders the two. {tried}")
+    firsts = [alike[0] for alike in races]
+    for race in firsts:
+        ending = "and nothing orders the two"
+        if any(race is other for other in tried):
+            ending += ", though another order gave the same values"
+        _report(trace, HazardKind.POSSIBLE_RACE, race, ending)
     for lines, conflicts in watch.unfenced.items():
-        if lines not in [(race.first_line, race.second_line) for race in races]:
+        if lines not in [(race.first_line, race.second_line) for race in firsts]:
             ending = (
                 "and may get the old value from its own die's cache: release after the write and "
                 "acquire before the read, or make both volatile"
             )
-            _report(trace, HazardKind.MISSING_FENCE, _Race(*lines, conflicts), ending)
+            _report(trace, HazardKind.MISSING_FENCE, _Race(*lines, [conflicts]), ending)
     if not watch.is_complete:
         trace.index = watch.lines[watch.conflicts[-1].time]
         message = "shares memory between workgroups in more ways than are checked for races"
         trace.report(HazardKind.POSSIBLE_RACE, message)
 
 
-def _unordered(watch: Watch, trace: Trace) -> list[_Race]:
-    """The first race between each two lines of source."""
+def _unordered(watch: Watch, trace: Trace) -> list[list[_Race]]:
+    """For each two lines of source, a race for each time at which the earlier access was made."""
     if not watch.conflicts:
         return []
     queries = [(found.time, found.earlier, found.groups) for found in watch.conflicts]
-    line_at = np.array(watch.lines)
-    races: dict[object, _Race] = {}
+    races: defaultdict[object, dict[int, _Race]] = defaultdict(dict)
     for found, unordered in zip(watch.conflicts, watch.order.unordered(queries), strict=True):
         times = found.earlier >> TIME_SHIFT
-        lines, firsts = np.unique(line_at[times[unordered]], return_index=True)
-        for line, time in zip(lines.tolist(), times[unordered][firsts], strict=True):
-            pair = line, watch.lines[found.time]
-            key = frozenset(_source(trace, index) for index in pair)
-            if key not in races:
-                some = unordered & (times == time)
-                lanes = found.earlier[some], found.groups[some], found.offsets[some]
-                races[key] = _Race(*pair, Conflicts(found.time, found.region, *lanes))
-    return list(races.values())
+        for time in np.unique(times[unordered]).tolist():
+            pair = watch.lines[time], watch.lines[found.time]
+            alike = races[frozenset(_source(trace, index) for index in pair)]
+            some = unordered & (times == time)
+            lanes = found.earlier[some], found.groups[some], found.offsets[some]
+            race = alike.setdefault(time, _Race(*pair, []))
+            race.conflicts.append(Conflicts(found.time, found.region, *lanes))
+    return [list(alike.values()) for alike in races.values()]
+
+
+def _worth_trying(races: list[list[_Race]]) -> list[_Race]:
+    """The first between each two lines, then the middle and the last: an edge may be harmless."""
+    picks = [sorted({0, len(alike) // 2, len(alike) - 1}) for alike in races]
+    ordered = [
+        alike[places[turn]]
+        for turn in range(3)
+        for alike, places in zip(races, picks, strict=True)
+        if turn < len(places)
+    ]
+    return ordered[:MOST_REPLAYS]
 
 
 def _source(trace: Trace, index: int) -> tuple[object, ...]:
@@ -85,16 +100,17 @@ def _source(trace: Trace, index: int) -> tuple[object, ...]:
     return (line.file, line.number, _verb(line.text)) if line.number else (index,)
 
 
-def _hold(conflicts: Conflicts) -> Hold:
+def _hold(conflicts: list[Conflicts]) -> Hold:
     """As many of the earlier workgroups as can be held back while their partners run."""
     held: set[int] = set()
     free: set[int] = set()
-    firsts = (conflicts.earlier & GROUP).tolist()
-    for first, second in zip(firsts, conflicts.groups.tolist(), strict=True):
-        if first not in free and second not in held:
-            held.add(first)
-            free.add(second)
-    return Hold(int(conflicts.earlier[0]) >> TIME_SHIFT, tuple(held))
+    for found in conflicts:
+        firsts = (found.earlier & GROUP).tolist()
+        for first, second in zip(firsts, found.groups.tolist(), strict=True):
+            if first not in free and second not in held:
+                held.add(first)
+                free.add(second)
+    return Hold(int(conflicts[0].earlier[0]) >> TIME_SHIFT, tuple(held))
 
 
 def _changes_the_result(watch: Watch, hold: Hold, replay: Replay) -> bool:
@@ -140,7 +156,7 @@ def _floats(data: Array, name: str) -> Array:
 
 
 def _report(trace: Trace, kind: HazardKind, race: _Race, ending: str) -> None:
-    conflicts, earlier = race.conflicts, trace.kernel.lines[race.first_line]
+    conflicts, earlier = race.conflicts[0], trace.kernel.lines[race.first_line]
     trace.index = race.second_line
     place = f"`{earlier.text}`"
     if earlier.number and earlier.file == trace.line.file:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.gfx950.arrays import U8, Array
+from harness.gfx950.arrays import Array
 from harness.gfx950.races.shadow import GROUP, TIME_SHIFT
 
 # What a word carries is a set of signals, at one bit each.
@@ -104,14 +104,8 @@ class _Knowledge:
                 self._send(signals.time, word, group)
 
     def comes_after(self, stamps: Array, groups: Array) -> Array:
-        distinct, index = np.unique(stamps, return_inverse=True)
-        bits = np.array([self._first_signal_since(stamp) for stamp in distinct.tolist()])[index]
-        after = np.zeros(len(stamps), bool)
-        for group in np.unique(groups[bits >= 0]).tolist():
-            asked = (groups == group) & (bits >= 0)
-            packed = self._of_group[group].to_bytes(self._count // 8 + 1, "little")
-            after[asked] = np.frombuffer(packed, U8)[bits[asked] >> 3] >> (bits[asked] & 7) & 1
-        return after
+        pairs = zip(stamps.tolist(), groups.tolist(), strict=True)
+        return np.array([self._comes_after(stamp, group) for stamp, group in pairs], bool)
 
     def _send(self, time: int, word: int, group: int) -> None:
         sent = self._sent[group]
@@ -123,7 +117,8 @@ class _Knowledge:
         if self._count * (len(self._of_word) + len(self._of_group)) > _MOST_BITS:
             raise TooManySignals
 
-    def _first_signal_since(self, stamp: int) -> int:
+    def _comes_after(self, stamp: int, group: int) -> bool:
+        """Each of a workgroup's signals carries the ones before, so the first since will do."""
         sent = self._sent.get(stamp & GROUP, [])
         position = bisect_left(sent, (stamp >> TIME_SHIFT, 0))
-        return sent[position][1] if position < len(sent) else -1
+        return position < len(sent) and bool(self._of_group[group] >> sent[position][1] & 1)

@@ -8,19 +8,3 @@ SETTING int __oclc_wavefrontsize_log2 = 6;
 SETTING _Bool __oclc_correctly_rounded_sqrt32 = 1;
 SETTING _Bool __oclc_finite_only_opt = 0;
 SETTING _Bool __oclc_unsafe_math_opt = 0;
-
-// printf and assert would wait for an answer from the host. Here they print nothing.
-typedef unsigned long Word;
-
-Word __ockl_printf_begin(Word version) { return 0; }
-Word __ockl_fprintf_stderr_begin(void) { return 0; }
-Word __ockl_printf_append_string_n(Word message, const char* text, Word size, int last) {
-  return 0;
-}
-Word __ockl_fprintf_append_string_n(Word message, const char* text, Word size, int last) {
-  return 0;
-}
-Word __ockl_printf_append_args(Word message, int count, Word a, Word b, Word c, Word d, Word e,
-                               Word f, Word g, int last) { return 0; }
-Word __ockl_fprintf_append_args(Word message, int count, Word a, Word b, Word c, Word d, Word e,
-                                Word f, Word g, int last) { return 0; }
