@@ -61,6 +61,7 @@ class Kind(StrEnum):
     SWALLOWED_EXCEPTION = "swallowed-exception"
     EDGE_INPUT = "edge-input"
     UNLISTED_SHAPE = "unlisted-shape"
+    ROUNDING = "rounding"
     PROBE_SKIPPED = "probe-skipped"
     NOT_RUN = "not-run"
     NOT_COMPILED = "not-compiled"
@@ -70,6 +71,7 @@ class Kind(StrEnum):
     # Reasons for having no verdict.
     UNSUPPORTED = "unsupported"
     OTHER_GPU = "other-gpu"
+    WRONG_AT_OTHER_SIZE = "wrong-at-other-size"
     OUTPUT_FLOOD = "output-flood"
     HARNESS_FAULT = "harness-fault"
     SERVICE = "service"
@@ -80,6 +82,7 @@ NO_VERDICT_KINDS = frozenset(
     {
         Kind.UNSUPPORTED,
         Kind.OTHER_GPU,
+        Kind.WRONG_AT_OTHER_SIZE,
         Kind.OUTPUT_FLOOD,
         Kind.HARNESS_FAULT,
         Kind.SERVICE,

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.core.findings import Finding, Kind, error
 from harness.core.problem import label
+from harness.worker import rounding
 from harness.worker.failures import gap_behind
 from harness.worker.loaded_file import Call, LoadedFile, Stop
 from harness.worker.mismatch import count_wrong, describe, has_new_nan, type_problem
@@ -25,9 +26,9 @@ _CACHE_ADVICE = (
 
 
 def complaint(loaded: LoadedFile, values: Any, output: Any) -> str | None:
-    """What the board's check says against an output; None if it passes."""
+    """What the board's check says against an output; None if it passes or is excused."""
     try:
-        return loaded.reference.complaint(values, output)
+        said = loaded.reference.complaint(values, output)
     except Exception as exception:
         # The check may choke on what the file returned, as it would on the board.
         if gap_behind(exception, loaded.setup):
@@ -36,6 +37,11 @@ def complaint(loaded: LoadedFile, values: Any, output: Any) -> str | None:
         if expected is not None and not type_problem(output, expected):
             raise
         return f"{type(exception).__name__}: {exception}"
+    chip = loaded.setup.logic_chip
+    if said and chip and (finding := rounding.excuse(loaded.reference, values, output, chip)):
+        loaded.journal.add(finding)
+        return None
+    return said
 
 
 def plain_mismatch(loaded: LoadedFile, call: Call, said: str) -> Finding:

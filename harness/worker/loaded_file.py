@@ -13,6 +13,7 @@ import torch
 from harness.core.findings import Finding, Kind, Severity, error, warning
 from harness.core.jobs import Blame, Setup
 from harness.core.problem import SUBMISSION_FILE, Spec, label
+from harness.gfx950.facade.compiling import Site, ran_eagerly
 from harness.gfx950.launch import Hazard, Launch
 from harness.gfx950.machine import Machine
 from harness.worker import failures
@@ -197,6 +198,8 @@ class LoadedFile:
                     stop = finding
                 elif self.blame is Blame.VARIANT:
                     self.journal.add(finding)
+        while ran_eagerly:
+            self.journal.add(_eager_finding(ran_eagerly.pop()))
         if stop:
             raise Stop(self._with_configs(stop))
         for finding in self._caught if self.blame is Blame.VARIANT else ():
@@ -222,6 +225,15 @@ class LoadedFile:
             self._gaps.append(gap)
         elif len(self._caught) < 50:
             self._caught.append(failures.swallowed(exception))
+
+
+def _eager_finding(site: Site) -> Finding:
+    message = (
+        "the emulator ran what `torch.compile` wraps as plain torch, so whether it compiles, and "
+        "the compiled code, went unchecked"
+    )
+    line = site.line if failures.is_submission(site.file) else None
+    return warning(Kind.NOT_COMPILED, message, line)
 
 
 def _hazard_finding(hazard: Hazard, doing: str) -> Finding:
