@@ -18,6 +18,10 @@ class Parts:
     # What would be saved if the work were spread evenly over all compute units.
     idle_ns: float = 0.0
 
+    @property
+    def total_ns(self) -> float:
+        return self.launches_ns + self.issue_ns + self.memory_ns + self.idle_ns
+
 
 @dataclass(frozen=True)
 class Estimate:

@@ -189,6 +189,9 @@ class KernelLaunch:
     # Each instruction in program order, with the number of times that waves executed it.
     executed: tuple[tuple[str, int], ...]
     assembly: str
+    # Its own part of the call's estimated time, and what would shorten that.
+    estimate_ns: float = 0.0
+    advice: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

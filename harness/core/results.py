@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 
+from harness.core.estimates import CallEstimate
 from harness.core.findings import Finding, Severity, Verdict, verdict_of
 from harness.core.problem import Spec
 
@@ -73,6 +74,8 @@ class Counts:
     torch_ops: int = 0
     # The inputs that kernels read, once each, and the output: the fewest bytes that could move.
     minimum_bytes: int = 0
+    # What the call would take on an MI355X, by the model alone.
+    estimate: CallEstimate | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from harness.core.jobs import KernelLaunch
 from harness.core.results import Counts
+from harness.gfx950.estimate.advice import advise
+from harness.gfx950.estimate.model import estimate, launch_costs
 from harness.standin.folder import is_standin
 from harness.worker.loaded_file import Call
 from harness.worker.tensors import tensors_in
@@ -9,6 +11,7 @@ from harness.worker.tensors import tensors_in
 
 def count(call: Call) -> Counts:
     launches = call.launches
+    standin_launches = sum(is_standin(launch.source_file) for launch in launches)
     return Counts(
         launches=len(launches),
         wave_instructions=sum(launch.wave_instructions for launch in launches),
@@ -17,9 +20,10 @@ def count(call: Call) -> Counts:
         registers=max((launch.vgprs + launch.agprs for launch in launches), default=0),
         spills=max((launch.spills for launch in launches), default=0),
         code_bytes=sum(launch.code_bytes for launch in launches),
-        standin_launches=sum(is_standin(launch.source_file) for launch in launches),
+        standin_launches=standin_launches,
         torch_ops=call.torch_ops,
         minimum_bytes=call.read_input_bytes + sum(t.nbytes for t in tensors_in(call.output)),
+        estimate=estimate(launches, call.operator_bytes, has_standin=standin_launches > 0),
     )
 
 
@@ -43,6 +47,8 @@ def launches_of(call: Call) -> list[KernelLaunch]:
             bytes_written=launch.bytes_written,
             executed=launch.executed,
             assembly=launch.assembly,
+            estimate_ns=cost.parts.total_ns,
+            advice=advise(cost),
         )
-        for launch in call.launches
+        for launch, cost in zip(call.launches, launch_costs(call.launches), strict=True)
     ]

@@ -215,7 +215,7 @@ def test_the_parts_add_up_and_nothing_beats_an_empty_kernel_or_the_memory(execut
     assert gigabyte.time_ns > 10**9 / 8000
     assert "torch operators" in gigabyte.doubts[1]
     for each in (nearly_empty, gigabyte):
-        assert sum(vars(each.parts).values()) == pytest.approx(each.time_ns)
+        assert each.parts.total_ns == pytest.approx(each.time_ns)
 
 
 def test_a_load_that_hits_in_l1_costs_less_than_one_of_a_new_line(execute):

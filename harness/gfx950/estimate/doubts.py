@@ -16,20 +16,16 @@ _MOST_SPILLS = 100
 
 
 def doubts_of(
-    launches: Sequence[Launch], operator_bytes: Sequence[int], time_ns: float
+    launches: Sequence[Launch], operator_bytes: Sequence[int], time_ns: float, has_standin: bool
 ) -> dict[str, float]:
     """Each doubt in words, with the error that goes with it."""
     doubts = {
-        f"unlike the kernels that the model was fitted to, {reason}": _UNLIKE_ERROR
+        f"{reason}, unlike the calls that the model was fitted to": _UNLIKE_ERROR
         for reason in _unlike(launches, operator_bytes, time_ns)
     }
-    if any(map(is_standin, launches)):
+    if has_standin:
         doubts["a stand-in kernel did work that aiter's own would do"] = _STANDIN_ERROR
     return doubts
-
-
-def is_standin(launch: Launch) -> bool:
-    return "harness/standin/" in launch.source_file
 
 
 def _unlike(
@@ -40,7 +36,7 @@ def _unlike(
     if len(launches) + len(operator_bytes) > _MOST_LAUNCHES:
         yield f"it has over {_MOST_LAUNCHES} launches"
     if operator_bytes and (not launches or sum(operator_bytes) > _MOST_OPERATOR_BYTES):
-        yield "torch operators do much of the work, and only their bytes are counted"
+        yield "torch operators do much of its work"
     for launch in launches:
         recording = launch.recording
         ran = {index for stretch in recording.sample for index in stretch.path}

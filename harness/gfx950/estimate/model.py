@@ -4,7 +4,6 @@ It is a function of what ran, and knows no file, kernel name or shape.
 """
 
 import hashlib
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -40,17 +39,19 @@ class LaunchCost:
         return _parts([self], Terms())
 
 
-def estimate(launches: Sequence[Launch], operator_bytes: Sequence[int] = ()) -> CallEstimate:
+def estimate(
+    launches: Sequence[Launch], operator_bytes: Sequence[int] = (), has_standin: bool = False
+) -> CallEstimate:
     """`operator_bytes` has the bytes that each torch operator of the call read and wrote."""
     costs = launch_costs(launches)
     outside = _outside_kernels(operator_bytes)
     parts = _parts(costs, outside)
-    sum_ns = math.fsum(vars(parts).values())
+    sum_ns = parts.total_ns
     floored_ns = float(above_empty_kernel(np.array(sum_ns)))
     moved = sum(cost.memory_bytes for cost in costs) + sum(operator_bytes)
     memory_ns = moved / chip.MEMORY_BYTES_A_NS
     time_ns = max(floored_ns, parts.launches_ns + memory_ns)
-    doubts = doubts_of(launches, operator_bytes, time_ns)
+    doubts = doubts_of(launches, operator_bytes, time_ns, has_standin)
     return CallEstimate(
         time_ns=time_ns,
         error=max(doubts.values(), default=MODEL_ERROR),
