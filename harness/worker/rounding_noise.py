@@ -49,7 +49,8 @@ class RoundingNoise(DispatchMode):
         signs = torch.randint(2, result.shape, generator=self._generator, device="cpu") * 2 - 1
         return result.copy_(result + signs * error.nan_to_num(0, 0))
 
-    def _error(self, func: Any, args: Any, kwargs: Any, result: Any) -> torch.Tensor | None:
+    def _error(self, func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> Any:
+        """For each value of the result. None if the operator does not round."""
         operator = func.overloadpacket
         eps = max(torch.finfo(result.dtype).eps, self._least_eps)
         if operator in _PRODUCTS:

@@ -1,7 +1,7 @@
 """NVIDIA's libdevice in a Triton kernel, as calls of AMD's device library or as plain operators."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import triton.language as tl
@@ -18,10 +18,7 @@ _SAME_NAMES = """
 _OCML_NAMES = {name: name for name in _SAME_NAMES.split()} | {
     "cyl_bessel_i0": "i0",
     "cyl_bessel_i1": "i1",
-    "dsqrt": "sqrt",
     "finite": "isfinite",
-    "frsqrt": "rsqrt",
-    "fsqrt": "sqrt",
     "norm3d": "len3",
     "norm4d": "len4",
     "normcdf": "ncdf",
@@ -35,15 +32,15 @@ _ROUNDINGS = {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil"}
 _TO_INTEGER = re.compile(r"(?:float|double)2(?:u?int|u?ll)_(r[nzdu])|ll(rint|round)f?")
 _TO_FLOAT = re.compile(r"\w+2(?:float|double)_rn")
 
-# By name, with no prefix and no mark of rounding to nearest.
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["fadd", "dadd"], lambda build, x, y: build.add(x, y, False)),
-    **dict.fromkeys(["fsub", "dsub"], lambda build, x, y: build.sub(x, y, False)),
-    **dict.fromkeys(["fmul", "dmul"], lambda build, x, y: build.mul(x, y, False)),
-    **dict.fromkeys(["fdiv", "ddiv", "fdividef"], lambda build, x, y: build.truediv(x, y)),
-    **dict.fromkeys(["frcp", "drcp"], lambda build, x: build.truediv(1.0, x)),
-    **dict.fromkeys(["abs", "llabs"], lambda build, x: tl.abs(x, _semantic=build)),
-    "saturatef": lambda build, x: tl.clamp(x, 0.0, 1.0, _semantic=build),
+    "add": lambda build, x, y: build.add(x, y, False),
+    "sub": lambda build, x, y: build.sub(x, y, False),
+    "mul": lambda build, x, y: build.mul(x, y, False),
+    "div": lambda build, x, y: build.truediv(x, y),
+    "divide": lambda build, x, y: build.truediv(x, y),
+    "rcp": lambda build, x: build.truediv(1.0, x),
+    "abs": lambda build, x: tl.abs(x, _semantic=build),
+    "saturate": lambda build, x: tl.clamp(x, 0.0, 1.0, _semantic=build),
 }
 
 
@@ -61,7 +58,6 @@ def translate(
     dtypes = tuple(each.dtype for each in args)
     symbol, result_dtype = symbols[dtypes]
     name = symbol.removeprefix("__nv_")
-    plain_name = name.removeprefix("fast_").removesuffix("_rn")
 
     def call(function: str, dtype: Any) -> Any:
         return extern("", "", args, {dtypes: (function, dtype)}, is_pure, _semantic=_semantic)
@@ -75,12 +71,19 @@ def translate(
         return _semantic.cast(ocml(found[2] or _ROUNDINGS[found[1]], dtypes[0]), result_dtype)
     if _TO_FLOAT.fullmatch(name):
         return _semantic.cast(args[0], result_dtype)
-    if plain_name in _OPERATORS:
-        return _OPERATORS[plain_name](_semantic, *args)
     if name in _BIT_COUNTS:
         return call(_BIT_COUNTS[name], result_dtype)
-    # A last `f` or `d` gives the type, except in names such as `erf` and `round`.
-    for spelling in (plain_name, plain_name.removesuffix("f"), plain_name.removesuffix("d")):
+    for spelling in _spellings(name):
+        if spelling in _OPERATORS:
+            return _OPERATORS[spelling](_semantic, *args)
         if spelling in _OCML_NAMES:
             return ocml(_OCML_NAMES[spelling], result_dtype)
     raise Unsupported(f"the emulator lacks libdevice's {symbol}")
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """Letters at either end may give the type, as in `fadd` and `sinf`, or not, as in `erf`."""
+    name = name.removeprefix("fast_").removesuffix("_rn")
+    for stem in (name, re.sub("[fd]$", "", name)):
+        yield stem
+        yield re.sub("^(f|d|ll)", "", stem)

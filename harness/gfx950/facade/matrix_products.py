@@ -22,6 +22,7 @@ TF32_MASK = -(1 << 13)
 _aten = torch.ops.aten
 _OPERATORS = (_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm, _aten.mv, _aten.convolution)
 _HALVES = (torch.float16, torch.bfloat16)
+_precision = torch._C._get_fp32_precision_getter
 _KEY = torch._C.DispatchKey.BackendSelect
 
 
@@ -52,7 +53,7 @@ def _run(overload: OpOverload, has_tf32: bool, keys: Any, *args: Any, **kwargs: 
 
 def _without_cpu_shortcuts() -> Any:
     """`set_float32_matmul_precision("medium")` means TF32 to a GPU, but bf16 to a CPU."""
-    if torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):
+    if _precision("mkldnn", "matmul") in ("none", "ieee"):
         return nullcontext()
     return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
 
@@ -61,9 +62,9 @@ def _in_tf32_if_allowed(overload: OpOverload, args: tuple[Any, ...]) -> tuple[An
     if overload.overloadpacket is _aten.mv:
         return args
     if overload.overloadpacket is _aten.convolution:
-        setting, factors = torch.backends.cudnn.conv.fp32_precision, (0, 1)
+        setting, factors = _precision("cuda", "conv"), (0, 1)
     else:
-        setting, factors = torch.backends.cuda.matmul.fp32_precision, (len(args) - 2, len(args) - 1)
+        setting, factors = _precision("cuda", "matmul"), (len(args) - 2, len(args) - 1)
     if setting != "tf32":
         return args
     return tuple(_in_tf32(each) if at in factors else each for at, each in enumerate(args))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.utils._device as default_device
+import torch.utils.dlpack
 
 from harness.gfx950.facade.patches import Patches
 from harness.gfx950.facade.placement import (
@@ -32,7 +33,7 @@ def install(patches: Patches) -> None:
         torch,
         from_numpy=_importing(torch.from_numpy),
         frombuffer=_importing(torch.frombuffer),
-        from_dlpack=_importing(torch.from_dlpack),
+        from_dlpack=_importing(torch.utils.dlpack.from_dlpack),
     )
     patches.replace(np, from_dlpack=_for_host_tensors(np.from_dlpack))
     patches.replace(torch.Tensor, __init__=_note_construction)
