@@ -62,7 +62,8 @@ def test_it_opens_whole(frozen):
 def test_its_uploads_are_kept_and_the_open_one_is_resumed(frozen):
     write_id(frozen.folder.parent / "home")
     with serve([board := Board.from_workspace(frozen.folder)]) as server:
-        edit_ledger(frozen, f"UPDATE uploads SET server = '{server.url}'")
+        moved = f"server = '{server.url}', body = replace(body, '{SERVER}', '{server.url}')"
+        edit_ledger(frozen, f"UPDATE uploads SET {moved}")
         source = (frozen.folder / "submissions" / "quick_v1.py").read_bytes()
         still_open, *finished = RECORDS["uploads"]
         server.site.add(board, "MI355X", "test", "quick_v1.py", source).id = still_open[
@@ -147,4 +148,8 @@ def test_the_same_commands_give_the_same_statuses_and_all_their_keys(frozen):
                 process.communicate()
             run = frozen(*command.split())
             assert run.status == then["status"], command
-            assert set(then["keys"].split()) <= keys(run.json), command
+            missing = set(then["keys"].split()) - keys(run.json)
+            # That release warned of tests that the board had not run, though the emulator had.
+            if not any(result["findings"] for result in run.json.get("results", ())):
+                missing = {key for key in missing if not key.startswith("results[].findings[].")}
+            assert not missing, command
