@@ -1,4 +1,4 @@
-"""The `submit` and `status` commands. They import the HTTP client only when they are run."""
+"""The commands that talk to the server. They import the HTTP client only when they are run."""
 
 from typing import Annotated
 
@@ -16,6 +16,7 @@ from harness.core.errors import HarnessError
 from harness.core.findings import Kind
 from harness.core.uploads import Mode, Route, UploadOptions, Via
 from harness.core.verdict import OVERRIDABLE
+from harness.report.progress import show_progress
 from harness.report.terminal import print_json, say
 
 
@@ -88,6 +89,32 @@ def status(
     else:
         print_status(found)
     raise typer.Exit(found.exit_status)
+
+
+def boards(as_json: JsonOption = False) -> None:
+    """List the server's boards with their GPUs and deadlines, open ones first."""
+    from harness.commands.boards import list_boards
+    from harness.report.boards import boards_document, print_boards
+
+    with show_progress() as progress:
+        found = list_boards(progress)
+    if as_json:
+        print_json(boards_document(found))
+    else:
+        print_boards(found)
+
+
+def pull(as_json: JsonOption = False) -> None:
+    """Fetch your own submissions for this board, with their results. It costs no quota."""
+    from harness.commands import pull as workflow
+    from harness.report.boards import print_pulled, pulled_document
+
+    with workspace_context() as context:
+        pulled = workflow.pull(context)
+    if as_json:
+        print_json(pulled_document(pulled))
+    else:
+        print_pulled(pulled)
 
 
 def _overridable(words: list[str]) -> tuple[Kind, ...]:

@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
+from harness.cli.options import JsonOption
 from harness.commands.init import init_from_task, init_home
 from harness.core.errors import HarnessError
 from harness.core.paths import expand_home
-from harness.report.new_workspace import print_new_workspace
+from harness.report.new_workspace import new_workspace_document, print_new_workspace
+from harness.report.terminal import print_json
 
 
 def init(
@@ -23,6 +25,7 @@ def init(
     ] = None,
     gpu: Annotated[str | None, typer.Option(help="Which of the board's GPUs to aim at.")] = None,
     name: Annotated[str | None, typer.Option(help="The board's name, with --task.")] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Make a workspace: for the problem that ships with the harness, or for any other."""
     folder = expand_home(folder)
@@ -38,4 +41,7 @@ def init(
         raise HarnessError("--gpu and --name describe another problem. Add --task or --board.")
     else:
         made = init_home(folder)
-    print_new_workspace(made)
+    if as_json:
+        print_json(new_workspace_document(made))
+    else:
+        print_new_workspace(made)

@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.options import workspace_context
+from harness.cli.options import JsonOption, workspace_context
 from harness.core.errors import HarnessError
 from harness.core.paths import expand_home
-from harness.report.terminal import say
+from harness.report.terminal import print_json, say
+from harness.workspace.whole_files import write_whole
 
 
 def report(
@@ -23,6 +24,7 @@ def report(
     csv: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Also export every time as CSV.")
     ] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page of times, counts, findings and uploads. It contacts no server."""
     from harness.commands.overview import gather_overview
@@ -40,6 +42,11 @@ def report(
     _write(page, render_page(overview))
     if sheet:
         _write(sheet, render_csv(overview))
+    if as_json:
+        print_json({"page": page.absolute(), "csv": sheet and sheet.absolute()})
+    else:
+        for path in filter(None, (page, sheet)):
+            say(f"Wrote {min(os.path.relpath(path), str(path), key=len)}")
 
 
 def _destination(path: Path, *suffixes: str) -> Path:
@@ -54,5 +61,7 @@ def _destination(path: Path, *suffixes: str) -> Path:
 
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode())
-    say(f"Wrote {min(os.path.relpath(path), str(path), key=len)}")
+    if path.exists() and not path.is_file():  # such as /dev/stdout
+        path.write_bytes(text.encode())
+    else:
+        write_whole(path.resolve(), text.encode(), overwrite=True)

@@ -14,6 +14,8 @@ from harness.core.uploads import Upload, best_ranked
 from harness.core.variant import Variant
 from harness.ledger.checks import last_checked_hashes
 from harness.ledger.lineage import Lineage, all_lineage
+from harness.ledger.notes import all_notes
+from harness.ledger.sightings import Sighting, find_sighting
 from harness.ledger.uploads import find_uploads
 from harness.places.context import Context
 from harness.places.records import Records, known_timings
@@ -58,6 +60,9 @@ class Overview:
     # To any server. Everything else above leaves out what other servers said.
     uploads: Sequence[Upload]
     best: Upload | None
+    notes: Mapping[str, str]
+    # What the server last said of the deadline and our rank.
+    sighting: Sighting | None
 
 
 def gather_overview(context: Context) -> Overview:
@@ -80,6 +85,7 @@ def gather_overview(context: Context) -> Overview:
     )
     gpu = standings[0].environment.gpu if standings else problem.gpu
     uploads, server = find_uploads(ledger, problem.board), server_url()
+    account = current_account()
     to_this_server = (upload for upload in uploads if upload.server == server)
     return Overview(
         problem=problem,
@@ -100,7 +106,9 @@ def gather_overview(context: Context) -> Overview:
         ),
         timings=timings,
         uploads=uploads,
-        best=best_ranked(to_this_server, problem.gpu, current_account()),
+        best=best_ranked(to_this_server, problem.gpu, account),
+        notes=all_notes(ledger),
+        sighting=find_sighting(ledger, server, problem, account),
     )
 
 

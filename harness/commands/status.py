@@ -14,7 +14,7 @@ from harness.places.board.connection import Connection, Rankings, fetch_rankings
 from harness.places.context import Context
 from harness.popcorn.account import current_account, read_id, server_url
 from harness.popcorn.client import Client
-from harness.popcorn.replies import BoardInfo, Listed, ServiceFault, Submission
+from harness.popcorn.replies import BoardInfo, Listed, Queue, ServiceFault, Submission
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Status:
     # None if the server did not answer.
     board: BoardInfo | None = None
     rankings: Rankings | None = None
+    queue: Queue | None = None
     # The user's newest submissions as the server lists them, wherever they were sent from.
     listed: Sequence[Listed] = ()
     # Oldest first.
@@ -93,6 +94,7 @@ def board_status(context: Context, wait: bool) -> Status:
         if not status.account:  # with no id at all, the workspace's uploads are all there is
             ids = {each.submission_id for each in status.uploads if each.submission_id}
         status.rankings = fetch_rankings(connection, ids)
+        status.queue = connection.client.queue(problem.gpu)
     except HarnessError as obstacle:
         status.obstacles.append(str(obstacle))
     status.uploads = find_uploads(context.ledger, problem.board, status.server)

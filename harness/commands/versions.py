@@ -1,8 +1,9 @@
-"""`harness new` and `harness list`: the versions in a workspace."""
+"""`harness new`, `harness note` and `harness list`: the versions in a workspace."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
+from harness.core.errors import HarnessError
 from harness.core.findings import Verdict
 from harness.core.problem import Problem
 from harness.core.results import Basis, Method, Timing
@@ -10,6 +11,7 @@ from harness.core.standings import current_score
 from harness.core.variant import Variant, split_name
 from harness.ledger.checks import last_checked_hashes
 from harness.ledger.lineage import Lineage, all_lineage, set_lineage
+from harness.ledger.notes import MAX_NOTE_CHARACTERS, all_notes, set_note
 from harness.places.context import Context
 from harness.places.records import Records, known_timings
 from harness.workspace.starter import make_starter
@@ -41,11 +43,17 @@ class Version:
     # Whether the file has changed since it was last checked.
     edited: bool
     best: BestTime | None
+    note: str | None
+    # When its file was last written (Unix time).
+    changed_s: float
 
 
-def new_version(context: Context, name: str, source: str | None) -> tuple[Variant, Variant | None]:
+def new_version(
+    context: Context, name: str, source: str | None, note: str = ""
+) -> tuple[Variant, Variant | None]:
     """Write the next version of `name`. Returns it, and the version that it was copied from."""
     workspace, problem = context.workspace, context.problem
+    _require_short(note)
     family, version = split_name(name.removesuffix(".py"))
     if source or version:
         parent: Variant | None = find_variant(workspace, source or name)
@@ -54,12 +62,31 @@ def new_version(context: Context, name: str, source: str | None) -> tuple[Varian
     blank = make_starter(problem, {}).text.encode()
     variant = write_next_version(workspace, family, parent.path.read_bytes() if parent else blank)
     set_lineage(context.ledger, variant.name, Lineage(parent.name if parent else None, "new"))
+    set_note(context.ledger, variant.name, note)
     return variant, parent
 
 
-def list_versions(context: Context) -> list[Version]:
+def note_version(context: Context, name: str, text: str) -> tuple[Variant, str | None]:
+    """Returns the variant, and the note that this one replaces."""
+    _require_short(text)
+    variant = find_variant(context.workspace, name)
+    replaced = all_notes(context.ledger).get(variant.name)
+    set_note(context.ledger, variant.name, text)
+    return variant, replaced
+
+
+def list_versions(context: Context, word: str = "") -> list[Version]:
+    """Those with `word` in their name or their note."""
     ledger, problem = context.ledger, context.problem
-    records = Records(context, all_variants(context.workspace))
+    notes = all_notes(ledger)
+    variants = [
+        variant
+        for variant in all_variants(context.workspace)
+        if word.casefold() in f"{variant.name}\n{notes.get(variant.name, '')}".casefold()
+    ]
+    if word and not variants:
+        raise HarnessError(f"no version has {word!r} in its name or its note. Try `harness list`.")
+    records = Records(context, variants)
     checked, lineage = last_checked_hashes(ledger), all_lineage(ledger)
     timings = defaultdict(list)
     for timing in known_timings(context):
@@ -72,9 +99,16 @@ def list_versions(context: Context) -> list[Version]:
             *_verdict(records, variant, problem),
             edited=checked.get(variant.name, variant.digest) != variant.digest,
             best=_best_time(timings[variant.digest], problem),
+            note=notes.get(variant.name),
+            changed_s=variant.path.stat().st_mtime,
         )
         for variant in records.variants
     ]
+
+
+def _require_short(note: str) -> None:
+    if len(note) > MAX_NOTE_CHARACTERS:
+        raise HarnessError(f"a note has at most {MAX_NOTE_CHARACTERS:,} characters. Shorten it.")
 
 
 def _verdict(

@@ -23,7 +23,7 @@ class Variant:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.source).hexdigest()
+        return digest_of(self.source)
 
     @cached_property
     def text(self) -> str:
@@ -36,6 +36,10 @@ class Variant:
 
     def is_for(self, gpu: str, default: str) -> bool:
         return gpu.casefold() in map(str.casefold, self.gpus(default))
+
+
+def digest_of(source: bytes) -> str:
+    return hashlib.sha256(source).hexdigest()
 
 
 def split_name(name: str) -> tuple[str, int]:

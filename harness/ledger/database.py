@@ -56,6 +56,9 @@ def open_ledger(path: Path, warn: Callable[[str], None] = warnings.warn) -> Iter
 @contextmanager
 def transaction(ledger: Ledger) -> Iterator[None]:
     """Make several statements one write. A single statement needs no transaction."""
+    if ledger.in_transaction:
+        yield
+        return
     ledger.execute("BEGIN IMMEDIATE")
     with ledger:
         yield

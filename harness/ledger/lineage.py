@@ -8,7 +8,7 @@ from harness.ledger.database import Ledger
 @dataclass(frozen=True)
 class Lineage:
     parent: str | None
-    # The command that wrote the file: `new` or `tune`.
+    # The command that wrote the file: `new`, `tune`, `import` or `pull`.
     origin: str
 
 
@@ -20,5 +20,5 @@ def set_lineage(ledger: Ledger, variant: str, lineage: Lineage) -> None:
 
 
 def all_lineage(ledger: Ledger) -> dict[str, Lineage]:
-    rows = ledger.execute("SELECT variant, parent, origin FROM lineage")
+    rows = ledger.execute("SELECT variant, parent, origin FROM lineage ORDER BY rowid")
     return {variant: Lineage(parent, origin) for variant, parent, origin in rows}

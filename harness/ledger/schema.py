@@ -67,5 +67,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             '$.environment.basis',
             CASE json_extract(body, '$.environment.on') WHEN 'remote' THEN 'board' ELSE 'gpu' END)
             WHERE json_valid(body)""",
+        "CREATE TABLE notes (variant TEXT PRIMARY KEY, text TEXT NOT NULL)",
+        """CREATE TABLE sightings (
+            id INTEGER PRIMARY KEY,
+            server TEXT NOT NULL,
+            board TEXT NOT NULL,
+            gpu TEXT NOT NULL,
+            account TEXT NOT NULL,
+            body TEXT NOT NULL,
+            UNIQUE (server, board, gpu, account))""",
     ),
 )

@@ -43,7 +43,8 @@ def find_uploads(
     """The uploads to a board, oldest first. None stands for any server, or any source."""
     where = "board = ? AND server = coalesce(?, server) AND source_hash = coalesce(?, source_hash)"
     rows = ledger.read("uploads", _UPLOAD, where, (board, server, source_hash))
-    return [replace(upload, number=number) for number, upload in rows]
+    uploads = (replace(upload, number=number) for number, upload in rows)
+    return sorted(uploads, key=lambda upload: upload.created)  # `pull` adds old ones late
 
 
 def sent_source(ledger: Ledger, upload: Upload) -> bytes:

@@ -1,6 +1,7 @@
 """The HTTP client. Nothing here retries, so an upload goes out once for each call."""
 
 import difflib
+import itertools
 import re
 import threading
 import time
@@ -30,6 +31,7 @@ from harness.popcorn.replies import (
     Listed,
     ListedBoard,
     ListedEntry,
+    Queue,
     ServiceFault,
     Submission,
     error_detail,
@@ -75,8 +77,11 @@ class Client:
     def account(self) -> str:
         return account_of(self.identity)
 
+    def boards(self) -> list[ListedBoard]:
+        return parse(list[ListedBoard], self._get("leaderboards"))
+
     def board(self, name: str) -> BoardInfo:
-        boards = {each.name: each for each in parse(list[ListedBoard], self._get("leaderboards"))}
+        boards = {each.name: each for each in self.boards()}
         if name not in boards:
             close = difflib.get_close_matches(name.lower(), boards, 1)
             hint = (
@@ -96,6 +101,24 @@ class Client:
         """The user's submissions, newest first."""
         query = {"leaderboard": board, "limit": limit, "offset": offset}
         return parse(list[Listed], self._get("user", "submissions", signed=True, params=query))
+
+    def submissions_after(self, board: str, after_id: int) -> list[Listed]:
+        """All of the user's that have a later id, oldest first."""
+        later: dict[int, Listed] = {}
+        for offset in itertools.count(0, PAGE_SIZE):
+            page = self.submissions(board, offset=offset)
+            new = {each.id: each for each in page if each.id > after_id and each.id not in later}
+            later |= new
+            if len(page) < PAGE_SIZE or not new:
+                break
+        return [later[submission_id] for submission_id in sorted(later)]
+
+    def queue(self, gpu: str) -> Queue | None:
+        """None if the server will not say, which must never stand in the way."""
+        try:
+            return parse(Queue, self._get("runner_queue", gpu))
+        except HarnessError:
+            return None
 
     def submission(self, submission_id: int) -> Submission | Absent:
         response = self._request("GET", "user", "submissions", str(submission_id), signed=True)

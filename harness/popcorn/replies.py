@@ -59,12 +59,10 @@ class BoardTask(Reply):
     multi_gpu: bool = False
 
 
-class BoardInfo(Reply):
+class BoardSummary(Reply):
     name: str
     deadline: Time
     gpu_types: tuple[str, ...]
-    task: BoardTask
-    description: str | None = None
     visibility: str = "public"
 
     @property
@@ -72,13 +70,18 @@ class BoardInfo(Reply):
         return datetime.now(UTC) > self.deadline
 
 
+class BoardInfo(BoardSummary):
+    task: BoardTask
+    description: str | None = None
+
+
 class OtherBoard(Reply):
-    """A board whose task we cannot read. It must not stand in the way of the rest."""
+    """A board that we cannot read. It must not stand in the way of the rest."""
 
     name: str
 
 
-ListedBoard = Annotated[BoardInfo | OtherBoard, Field(union_mode="left_to_right")]
+ListedBoard = Annotated[BoardInfo | BoardSummary | OtherBoard, Field(union_mode="left_to_right")]
 
 
 class Entry(Reply):
@@ -111,6 +114,23 @@ class Listed(Reply):
     id: int
     file_name: str
     submission_time: Time
+
+
+class Queue(Reply):
+    """The runner's, for one GPU. The server leaves out what it does not know."""
+
+    queued_jobs: int | None = None
+    running_jobs: int | None = None
+    available_runners: int | None = None
+
+    def __str__(self) -> str:
+        counts = {
+            "queued": self.queued_jobs,
+            "running": self.running_jobs,
+            "runners free": self.available_runners,
+        }
+        known = (f"{count} {what}" for what, count in counts.items() if count is not None)
+        return ", ".join(known) or "not known"
 
 
 class _Identified(Reply):
@@ -152,6 +172,7 @@ class BoardJob:
 
 class _StoredRun(Reply):
     mode: str
+    runner: str = ""
     secret: bool
     passed: bool
     score: float | None = None
@@ -181,6 +202,8 @@ class Submission(Reply):
     id: int
     user_id: str
     done: bool
+    file_name: str = ""
+    submission_time: Time | None = None
     code: str = ""
     runs: tuple[_StoredRun, ...] = ()
     job: _JobState | None = None

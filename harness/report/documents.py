@@ -57,6 +57,7 @@ def versions_document(versions: Sequence[Version]) -> dict[str, object]:
                 "verdict": version.verdict,
                 "checked_for": version.checked_for,
                 "basis": version.basis,
+                "note": version.note,
                 "edited": version.edited,
                 "best": version.best and asdict(version.best),
             }

@@ -1,4 +1,4 @@
-"""The terminal output of `init`."""
+"""The output of `init`, for the terminal and as JSON."""
 
 import shlex
 from pathlib import Path
@@ -23,3 +23,13 @@ def print_new_workspace(made: NewWorkspace) -> None:
     enter = "" if here else f"cd {shlex.quote(str(made.folder))} && "
     local = problem.language == "py" and not problem.multi_gpu
     say(f"Next: {enter}harness check{'' if local else ' --on remote'}")
+
+
+def new_workspace_document(made: NewWorkspace) -> dict[str, object]:
+    return {
+        "folder": made.folder.absolute(),
+        "board": made.problem.board,
+        "gpu": made.problem.gpu,
+        "files": sorted(made.files),
+        "notes": made.notes,
+    }

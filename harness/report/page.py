@@ -1,5 +1,7 @@
 """The HTML report: one page with no scripts and nothing to fetch."""
 
+import re
+
 import jinja2
 from markupsafe import Markup
 
@@ -10,6 +12,7 @@ from harness.core.results import Environment
 from harness.core.statistics import INTERVAL_LEVEL
 from harness.core.variant import split_name
 from harness.report import charts
+from harness.report.difference import source_difference
 from harness.report.terminal import duration, plain, quantity
 from harness.report.wording import METHOD_NAMES, extent, outcome_of, place_name
 
@@ -17,6 +20,8 @@ from harness.report.wording import METHOD_NAMES, extent, outcome_of, place_name
 OPEN_ROWS = 12
 # A ranking, or the list of uploads, ends here. Every variant is in the table of variants.
 MOST_ROWS = 100
+MOST_DIFF_LINES = 200
+_WORKER_FOLDER = re.compile(r"/[^\s\"'(]*/harness-\w{8}/")
 
 
 def render_page(overview: Overview) -> str:
@@ -36,11 +41,13 @@ def render_page(overview: Overview) -> str:
         "method": METHOD_NAMES.get,
         "extent": extent,
         "outcome": outcome_of,
+        "without_worker_folder": lambda text: _WORKER_FOLDER.sub("", text),
         "version": lambda name: split_name(name)[1],
     }
     templates.globals |= {
         "charts": charts,
         "INTERVAL_LEVEL": INTERVAL_LEVEL,
+        "MOST_DIFF_LINES": MOST_DIFF_LINES,
         "MOST_ROWS": MOST_ROWS,
         "NO_VERDICT_KINDS": NO_VERDICT_KINDS,
         "OPEN_ROWS": OPEN_ROWS,
@@ -51,7 +58,19 @@ def render_page(overview: Overview) -> str:
         for standings in reversed(overview.standings)
         for entry in standings.entries
     }
-    return templates.get_template("page.html").render(vars(overview), scores=scores)
+    variants = {variant.name: variant for variant in overview.variants}
+    # Newest first, as the ledger has them in the order of their making.
+    pairs = [
+        (variants[each.parent], variants[name])
+        for name, each in reversed(list(overview.lineage.items()))
+        if name in variants and each.parent in variants
+    ]
+    changes = [
+        (new.name, old.name, source_difference(old, new)[2:]) for old, new in pairs[:MOST_ROWS]
+    ]
+    return templates.get_template("page.html").render(
+        vars(overview), scores=scores, changes=changes, older_changes=len(pairs) - len(changes)
+    )
 
 
 def _place(environment: Environment) -> str:

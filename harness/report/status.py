@@ -1,12 +1,13 @@
 """The output of `status`, for the terminal and as JSON."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from harness.commands.status import PoolUse, Status
 from harness.core.uploads import Pool, State, Upload
 from harness.places.board.connection import Rankings
 from harness.popcorn.rejections import time_until
-from harness.report.terminal import VERDICT_STYLES, duration, plain, print_table, say
+from harness.report.terminal import VERDICT_STYLES, duration, one_row, plain, print_table, say
 from harness.report.uploads import (
     entry_document,
     print_rank,
@@ -30,6 +31,8 @@ _STILL_OPEN = {
 def print_status(status: Status) -> None:
     say(f"{status.problem.board} ({status.problem.gpu}) at {status.server}", "bold")
     say(_deadline(status))
+    if status.queue:
+        say(f"The runner's queue: {status.queue}.")
     for obstacle in status.obstacles:
         say(f"Not all is known: {obstacle}", "yellow")
     for upload in status.resumed:
@@ -43,7 +46,12 @@ def print_status(status: Status) -> None:
     if best and not (status.rankings and status.rankings.ours):
         say(f"Our best ranked upload: {best.variant} at {_score(best)}.")
     say()
-    _print_uploads(status)
+    if status.uploads:
+        print_uploads(status.uploads)
+    else:
+        say(
+            "Nothing has been uploaded from this workspace. `harness pull` fetches earlier uploads."
+        )
     say()
     rows = [(_POOL_NAMES[use.pool], use.used, _limit(use), _next_run(use)) for use in status.quotas]
     print_table(("quota", ">used this hour", ">limit", "next run"), rows)
@@ -61,6 +69,7 @@ def status_document(status: Status) -> dict[str, object]:
         "online": status.board is not None,
         "deadline": deadline and deadline.isoformat(),
         "closed": deadline and deadline < datetime.now(UTC),
+        "queue": status.queue and status.queue.model_dump(),
         "obstacles": status.obstacles,
         **rank_document(table),
         "top": [entry_document(entry) for entry in table.entries[:TOP_ENTRIES]] if table else [],
@@ -80,16 +89,19 @@ def status_document(status: Status) -> dict[str, object]:
     }
 
 
+def time_left(deadline: datetime) -> str:
+    left = deadline - datetime.now(UTC)
+    if left < timedelta():
+        return "the board is closed"
+    if left.days > 1:
+        return f"{left.days:,} days left"
+    return f"{left // timedelta(hours=1)} h {left.seconds // 60 % 60} min left"
+
+
 def _deadline(status: Status) -> str:
     if status.deadline is None:
         return "Deadline: not known."
-    left = status.deadline - datetime.now(UTC)
-    if left < timedelta():
-        state = "the board is closed"
-    elif left.days > 1:
-        state = f"{left.days:,} days left"
-    else:
-        state = f"{left // timedelta(hours=1)} h {left.seconds // 60 % 60} min left"
+    state = time_left(status.deadline)
     source = "the server" if status.board else "leaderboard.yaml"
     return f"Deadline: {status.deadline.astimezone(UTC):%Y-%m-%d %H:%M} UTC by {source}; {state}."
 
@@ -114,8 +126,8 @@ def _print_table(table: Rankings) -> None:
     rows = [
         (
             entry.rank,
-            " ".join((entry.user_name or "").split()),
-            " ".join(entry.submission_name.split()),
+            one_row(entry.user_name or ""),
+            one_row(entry.submission_name),
             duration(entry.score_ns),
             "ours" if entry == table.ours else "",
         )
@@ -125,10 +137,7 @@ def _print_table(table: Rankings) -> None:
     print_rank(table)
 
 
-def _print_uploads(status: Status) -> None:
-    if not status.uploads:
-        say("Nothing has been uploaded from this workspace.")
-        return
+def print_uploads(uploads: Sequence[Upload]) -> None:
     rows = [
         (
             f"{upload.created.astimezone():%Y-%m-%d %H:%M}",
@@ -138,11 +147,11 @@ def _print_uploads(status: Status) -> None:
             plain(outcome_of(upload), VERDICT_STYLES[upload.verdict]),
             _score(upload),
         )
-        for upload in status.uploads[-SHOWN_UPLOADS:][::-1]
+        for upload in uploads[-SHOWN_UPLOADS:][::-1]
     ]
     print_table(("sent", "variant", "mode", ">submission", "outcome", ">score"), rows)
-    if len(status.uploads) > SHOWN_UPLOADS:
-        say(f"The newest {SHOWN_UPLOADS} of {len(status.uploads):,} uploads.", "dim")
+    if len(uploads) > SHOWN_UPLOADS:
+        say(f"The newest {SHOWN_UPLOADS} of {len(uploads):,} uploads.", "dim")
 
 
 def _score(upload: Upload) -> str:

@@ -31,6 +31,11 @@ def plain(value: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("", str(value)), style)
 
 
+def one_row(text: str) -> str:
+    """Someone else's words, which must not break a table's row."""
+    return " ".join(text.split())
+
+
 def say(line: str | Text = "", style: str = "", stderr: bool = False) -> None:
     console(stderr).print(line if isinstance(line, Text) else plain(line, style), soft_wrap=True)
 

@@ -1,11 +1,15 @@
-"""The terminal output of `new` and `list`."""
+"""The output of `new`, `note` and `list`."""
 
 import os
 from collections.abc import Sequence
 
 from harness.commands.versions import Version
-from harness.core.variant import Variant
-from harness.report.terminal import duration, print_table, say, verdict_text
+from harness.core.variant import Variant, split_name
+from harness.report.terminal import duration, one_row, print_table, say, verdict_text
+
+# A longer list is cut down to the versions most worth a look.
+SHOWN_VERSIONS = 50
+SHOWN_NOTE_CHARACTERS = 80
 
 
 def print_new_version(variant: Variant, parent: Variant | None) -> None:
@@ -13,16 +17,43 @@ def print_new_version(variant: Variant, parent: Variant | None) -> None:
     say(f"Wrote {os.path.relpath(variant.path)}, {origin}.")
 
 
-def print_versions(versions: Sequence[Version]) -> None:
+def print_note(variant: Variant, text: str, replaced: str | None) -> None:
+    say(f"{variant.name}: {text}" if text else f"{variant.name} has no note now.")
+    if replaced and replaced != text:
+        say(f"It replaces: {replaced}", "dim")
+
+
+def print_versions(versions: Sequence[Version], whole: bool) -> None:
     if not versions:
         say("There are no variants yet. `harness new NAME` starts one.")
         return
-    print_table(
-        ("variant", "for", "parent", "verdict", "basis", ">best time", "on"), map(_row, versions)
-    )
+    shown = versions if whole else _worth_a_look(versions)
+    headings = ["variant", "for", "parent", "verdict", "basis", ">best time", "on"]
+    if any(version.note for version in shown):
+        headings.append("note")
+    print_table(headings, (_row(version, whole)[: len(headings)] for version in shown))
+    if len(shown) < len(versions):
+        say(
+            f"\n{len(shown)} of {len(versions):,} versions: the fastest, checked and newest."
+        )
+        say("`harness list --all` shows them all, and `harness list WORD` those with that word.")
 
 
-def _row(version: Version) -> tuple[object, ...]:
+def _worth_a_look(versions: Sequence[Version]) -> list[Version]:
+    newest = {split_name(each.variant.name)[0]: at for at, each in enumerate(versions)}
+    newest_versions = set(newest.values())
+    timed = sorted((each.best.score_ns, at) for at, each in enumerate(versions) if each.best)
+    fastest = {at for _, at in timed[: SHOWN_VERSIONS // 2]}
+
+    def interest(at: int) -> tuple[bool, bool, bool, float]:
+        version = versions[at]
+        return at in fastest, at in newest_versions, bool(version.verdict), version.changed_s
+
+    kept = sorted(range(len(versions)), key=interest)[-SHOWN_VERSIONS:]
+    return [versions[at] for at in sorted(kept)]
+
+
+def _row(version: Version, whole: bool) -> tuple[object, ...]:
     lineage, best = version.lineage, version.best
     parent = (lineage.parent or "") if lineage else ""
     if version.verdict:
@@ -31,6 +62,9 @@ def _row(version: Version) -> tuple[object, ...]:
         )
     else:
         verdict = "edited since its check" if version.edited else "not checked yet"
+    note = one_row(version.note or "")
+    if len(note) > SHOWN_NOTE_CHARACTERS and not whole:
+        note = f"{note[:SHOWN_NOTE_CHARACTERS]}..."
     return (
         version.variant.name,
         " ".join(version.gpus),
@@ -39,4 +73,5 @@ def _row(version: Version) -> tuple[object, ...]:
         version.basis or "",
         duration(best.score_ns) if best else "",
         best.gpu if best else "",
+        note,
     )

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from harness.core.errors import HarnessError
+from harness.core.interrupts import held_back
 from harness.core.problem import Problem
 from harness.workspace.config import CONFIG_FILE
 from harness.workspace.folder import find_workspace
@@ -39,7 +41,7 @@ def load_draft(files: Mapping[str, bytes], origin: str) -> Problem:
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Create the files under `folder`. If any cannot be, take back those that were."""
     _refuse_clashes(folder, files)
-    with contextlib.ExitStack() as undo:
+    with held_back(signal.SIGINT), contextlib.ExitStack() as undo:
         # The configuration comes last: until it is there, the folder is not a workspace.
         for name in sorted(files, key=lambda name: name == CONFIG_FILE):
             path = folder / name

@@ -1,7 +1,6 @@
 """The files in `submissions/`: finding them by name, and writing the next version."""
 
 import difflib
-import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -9,8 +8,12 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError
 from harness.core.paths import expand_home
-from harness.core.variant import MAX_SOURCE_BYTES, Variant, split_name
+from harness.core.variant import MAX_SOURCE_BYTES, Variant, digest_of, split_name
 from harness.workspace.folder import Workspace
+from harness.workspace.whole_files import write_whole
+
+# Of a name that is made from a path.
+LONGEST_MADE_NAME = 80
 
 
 def all_variants(workspace: Workspace) -> list[Variant]:
@@ -38,10 +41,10 @@ def find_variant(workspace: Workspace, name: str) -> Variant:
     if "/" not in name:
         exact = [path for path in paths if name in (path.stem, path.name)]
         family = [path for path in paths if split_name(path.stem)[0] == name]
-        if family:
-            return _load(family[-1])
         if exact and not Path(name).is_file():
             return _load(exact[0])
+        if family:
+            return _load(family[-1])
     path = expand_home(name)
     if path.is_file():
         return _load(path)
@@ -64,17 +67,52 @@ def write_next_version(workspace: Workspace, family: str, source: bytes) -> Vari
     """Save `source` as the family's next version. No existing file is ever replaced."""
     if not re.fullmatch(r"\w[\w-]{0,99}", family):
         raise HarnessError(f"{family!r} cannot name a variant. Use letters, digits, _ and -.")
-    workspace.submissions.mkdir(exist_ok=True)
     newest = newest_version(workspace, family)
-    for version in itertools.count(split_name(newest.name)[1] + 1 if newest else 1):
+    return _write(workspace, family, split_name(newest.name)[1] + 1 if newest else 1, source)
+
+
+def family_name(*parts: str) -> str:
+    """A name for a variant from someone else's words, which are never trusted as a path."""
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", "_".join(parts))
+    return name[-LONGEST_MADE_NAME:].strip("_-") or "submission"
+
+
+class Shelf:
+    """`submissions/`, for adding many files: it is read once. A dry run only makes up the names."""
+
+    def __init__(self, workspace: Workspace, dry_run: bool = False) -> None:
+        self._workspace, self._dry_run = workspace, dry_run
+        variants = all_variants(workspace)
+        self._names = {variant.digest: variant.name for variant in reversed(variants)}
+        self._taken = {split_name(variant.name) for variant in variants}
+        self._newest = dict(sorted(self._taken))
+
+    def name_of(self, digest: str) -> str | None:
+        return self._names.get(digest)
+
+    def add(self, family: str, source: bytes, version: int = 0) -> str:
+        """Save it as this version if that is free, and otherwise as the family's next."""
+        newest = self._newest.get(family, 0)
+        if not 0 < version < 10**6 or (family, version) in self._taken:
+            version = newest + 1
+        if not self._dry_run:
+            _, version = split_name(_write(self._workspace, family, version, source).name)
+        self._taken.add((family, version))
+        self._newest[family] = max(newest, version)
+        name = self._names[digest_of(source)] = f"{family}_v{version}"
+        return name
+
+
+def _write(workspace: Workspace, family: str, version: int, source: bytes) -> Variant:
+    workspace.submissions.mkdir(exist_ok=True)
+    while True:
         path = workspace.submissions / f"{family}_v{version}{_suffix(workspace)}"
         try:
-            with path.open("xb") as file:
-                file.write(source)
+            write_whole(path, source, overwrite=False)
         except FileExistsError:  # another harness took this number
-            continue
-        break
-    return Variant(path, source)
+            version += 1
+        else:
+            return Variant(path, source)
 
 
 def _suffix(workspace: Workspace) -> str:

@@ -96,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._json({"status": "ok"})
             case ["leaderboards"]:
                 self._json([board.document() for board in self.site.boards])
+            case ["runner_queue", gpu]:
+                self._json(documents.runner_queue(gpu) | {"queued_jobs": self.site.queued_jobs})
             case ["submissions", name, gpu]:
                 self._json(self._page(documents.rankings(self._on_board(name, gpu)), None))
             case ["user", "submissions"]:

@@ -142,6 +142,7 @@ class Site:
     paused: bool = False
     banned: bool = False
     window_s: float = 3600
+    queued_jobs: int = 0
     # Added to what each file's own comments say.
     script: dict = field(default_factory=dict)
     # While this is clear, jobs stay running.

@@ -68,7 +68,7 @@ REJECTIONS = {
     "wrong-gpu": (Exit.USAGE, "does not offer this GPU"),
 }
 # The harness never makes these requests.
-UNUSED = ("auth-", "delete", "gpus", "health", "join-", "runner-queue", "submission-count")
+UNUSED = ("auth-", "delete", "gpus", "health", "join-", "submission-count")
 # Values that must be the same, not merely of the same type.
 DECISIVE = re.compile(
     r"status|check|passed|success|secret|mode|done|exit_code|detail|error|raw_error|status_code"
@@ -219,6 +219,7 @@ def test_every_other_recorded_reply_is_read(recordings, server):
     assert board.has_ended and board.task.ranked_timeout == 600
     readers = {
         r"/submission/.*": lambda client: client.send_async(UPLOAD, b""),
+        r"/runner_queue/.*": lambda client: client.queue("g"),
         r"/submissions/.*": lambda client: client.rankings(board, "g"),
         r"/user/submissions(\?.*)?": lambda client: client.submissions("b"),
         r"/user/submissions/.*": lambda client: client.submission(1),
@@ -236,6 +237,10 @@ def test_every_other_recorded_reply_is_read(recordings, server):
             except HarnessError:
                 assert exchange["response"]["status"] >= 400, name
     assert (answers["show-not-found"], answers["show-not-owner"]) == tuple(Absent)
+    assert (str(answers["runner-queue"]), str(answers["runner-queue-unknown"])) == (
+        "2 queued",
+        "not known",
+    )
     assert answers["rankings"][1].user_id == answers["show-after-sse"].user_id
     assert answers["rankings"][1].score_ns == pytest.approx(11518.37346780219)
     assert [each.id for each in answers["list"]] == list(range(900006, 900000, -1))
@@ -263,6 +268,7 @@ def test_the_loopback_server_rejects_as_the_real_one_did(recordings, server, cau
 def test_the_loopback_server_accepts_and_lists_as_the_real_one_did(recordings, server):
     names = [name for name in recordings if name.startswith("accept-")]
     names += ["rankings-closed", "rankings-unknown-board", "show-not-found", "list-unknown-board"]
+    names += ["runner-queue"]
     for name in names:
         assert_alike(replay(server, recordings[name][0]["request"]), recordings[name][0])
     server.site.add_ranked(scale=1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness.core.case_results import case_key
 from harness.core.errors import HarnessError, NoVerdict
 from harness.core.problem import Problem
+from harness.ledger.sightings import Rank, Sighting, find_sighting, set_sighting
 from harness.places.context import Context
 from harness.popcorn.account import read_id, server_url
 from harness.popcorn.client import Client
@@ -35,14 +36,17 @@ class Rankings:
         return self.ours.score_ns / self.entries[0].score_ns - 1
 
 
-def connect(context: Context) -> Connection:
-    """A connection to a board that is taking uploads, or an error that says why there is none."""
+def connect(context: Context, to_upload: bool = True) -> Connection:
+    """Raises if there is no such board, or if `to_upload` and it takes no more uploads."""
     problem = context.problem
     client = Client(server_url(), read_id())
     context.progress.step(f"asking {client.url} about {problem.board}")
     board = client.board(problem.board)
     require_board_gpu(board, problem)
-    if board.has_ended:
+    known = find_sighting(context.ledger, client.url, problem, client.account)
+    sighting = Sighting(board.deadline, known.rank if known else None)
+    set_sighting(context.ledger, client.url, problem, client.account, sighting)
+    if to_upload and board.has_ended:
         raise NoVerdict(
             f"the board {board.name} is closed: the server's deadline was "
             f"{board.deadline:%Y-%m-%d %H:%M %Z}, and it applies to every mode. Nothing was sent. "
@@ -77,4 +81,8 @@ def fetch_rankings(connection: Connection, submission_ids: Collection[int]) -> R
         own = client.submission(max(submission_ids))
         if isinstance(own, Submission):
             ours = next((entry for entry in entries if entry.user_id == own.user_id), None)
-    return Rankings(tuple(entries), ours)
+    rankings = Rankings(tuple(entries), ours)
+    place = Rank(ours.rank, len(entries), rankings.gap_to_first) if ours else None
+    sighting = Sighting(connection.board.deadline, place)
+    set_sighting(context.ledger, client.url, context.problem, client.account, sighting)
+    return rankings

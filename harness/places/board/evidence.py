@@ -61,4 +61,5 @@ def timings_of(upload: Upload, problem: Problem) -> Iterator[Timing]:
                 round=0,
                 score_ns=score_ns,
                 cases=times if same_cases else (),
+                created=upload.created,
             )

@@ -1,6 +1,5 @@
 """Following an open upload to its end, by asking the server and never by sending it again."""
 
-import itertools
 import math
 import os
 import time
@@ -13,19 +12,21 @@ from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError, NoVerdict
 from harness.core.uploads import OPEN_STATES, Mode, State, Upload
+from harness.ledger.database import transaction
 from harness.ledger.timings import add_timings
-from harness.ledger.uploads import find_uploads, sent_source, update_upload
+from harness.ledger.uploads import add_upload, find_uploads, sent_source, update_upload
 from harness.places.board.connection import Connection
 from harness.places.board.evidence import timings_of
-from harness.places.board.outcomes import read_result
+from harness.places.board.outcomes import mode_of, read_result
 from harness.places.context import Context
-from harness.popcorn.client import JOB_TIMEOUT_S, PAGE_SIZE, Absent, Client
+from harness.popcorn.client import JOB_TIMEOUT_S, Absent
 from harness.popcorn.rejections import Rejection
-from harness.popcorn.replies import BoardJob, Listed, ServiceFault, Submission
+from harness.popcorn.replies import BoardJob, ServiceFault, Submission
 
 POLL_VARIABLE = "HARNESS_POLL_S"
 DEFAULT_POLL_S = 5.0
 FAILED_POLLS_ALLOWED = 12
+QUEUE_INTERVAL_S = 60
 # An upload that broke off may still be on its way, so it is not called lost before this many polls.
 POLLS_UNTIL_LOST = 24
 # A running job gives a sign of life every 15 s, until a restart of the server ends it unmarked.
@@ -85,6 +86,7 @@ def follow(connection: Connection, upload: Upload) -> Upload:
     """Poll until the upload is done or lost."""
     interval_s, failures = poll_interval_s(), 0
     pause_s, give_up_s = interval_s / 16, time.monotonic() + JOB_TIMEOUT_S
+    queue, ask_queue_s = None, 0.0
     while time.monotonic() < give_up_s:
         try:
             upload, failures = refresh(connection, upload), 0
@@ -95,6 +97,11 @@ def follow(connection: Connection, upload: Upload) -> Upload:
             connection.context.progress.step(f"{fault} Asking again")
         if upload.state not in OPEN_STATES:
             return upload
+        if not failures and time.monotonic() >= ask_queue_s:
+            ask_queue_s = time.monotonic() + QUEUE_INTERVAL_S
+            if (now := connection.client.queue(upload.gpu)) and now != queue:
+                queue = now
+                connection.context.progress.note(f"The runner's queue: {queue}.")
         time.sleep(pause_s)
         pause_s = min(2 * pause_s, interval_s)
     raise NoVerdict(
@@ -150,11 +157,17 @@ def age_s(upload: Upload) -> float:
 
 
 def finish(context: Context, upload: Upload, job: BoardJob) -> Upload:
-    """Close an upload. Its own row is written last: if we are killed, the rest is done again."""
     result = read_result(job, upload.mode, context.problem, upload.variant)
     upload = replace(upload, state=State.DONE, result=result)
-    add_timings(context.ledger, timings_of(upload, context.problem))
-    return update_upload(context.ledger, upload)
+    with transaction(context.ledger):
+        add_timings(context.ledger, timings_of(upload, context.problem))
+        return update_upload(context.ledger, upload)
+
+
+def adopt(context: Context, upload: Upload, source: bytes, job: BoardJob) -> Upload:
+    """Record a finished submission that this workspace did not send."""
+    with transaction(context.ledger):
+        return finish(context, add_upload(context.ledger, upload, source), job)
 
 
 def mark_accepted(connection: Connection, upload: Upload, submission_id: int) -> Upload:
@@ -173,7 +186,7 @@ def find_submission(connection: Connection, upload: Upload) -> Submission | None
     ledger, client = connection.context.ledger, connection.client
     twins = find_uploads(ledger, upload.board, upload.server, upload.source_hash)
     taken = {each.submission_id for each in twins}
-    for listed in _listed_since(client, upload):
+    for listed in client.submissions_after(upload.board, upload.after_id):
         # A multipart header escapes quotation marks in a name.
         if listed.id in taken or unquote(listed.file_name) != unquote(upload.file_name):
             continue
@@ -181,27 +194,14 @@ def find_submission(connection: Connection, upload: Upload) -> Submission | None
         if (
             isinstance(submission, Submission)
             and submission.code.encode() == client.without_id(sent_source(ledger, upload))
-            and _could_be(submission.as_job(), upload.mode)
+            and _could_be(submission, upload.mode)
         ):
             return submission
     return None
 
 
-def _listed_since(client: Client, upload: Upload) -> list[Listed]:
-    later: dict[int, Listed] = {}
-    for offset in itertools.count(0, PAGE_SIZE):
-        page = client.submissions(upload.board, offset=offset)
-        new = {each.id: each for each in page if each.id > upload.after_id and each.id not in later}
-        later |= new
-        if len(page) < PAGE_SIZE or not new:
-            break
-    return [later[submission_id] for submission_id in sorted(later)]
-
-
-def _could_be(job: BoardJob, mode: Mode) -> bool:
-    """The server does not say which mode a submission had, but its runs show it."""
-    phases = {run.phase.partition(".")[0] for run in job.runs}
-    if mode is Mode.LEADERBOARD:
-        only_a_test = phases == {"test"} and all(r.passed and not r.secret for r in job.runs)
-        return not phases or ("test" in phases and not only_a_test)
-    return phases <= {mode} and not any(run.secret for run in job.runs)
+def _could_be(submission: Submission, mode: Mode) -> bool:
+    shown = mode_of(submission.as_job())
+    # A ranked job whose public tests have failed shows only those until its secret job ends.
+    unfinished = (shown, mode) == (Mode.TEST, Mode.LEADERBOARD) and not submission.finished
+    return shown in (None, mode) or unfinished

@@ -68,6 +68,15 @@ def read_result(job: BoardJob, mode: Mode, problem: Problem, variant: str) -> Bo
     )
 
 
+def mode_of(job: BoardJob) -> Mode | None:
+    """The server does not say which mode a submission had, but its runs show it, if it has any."""
+    phases = {run.phase.partition(".")[0] for run in job.runs}
+    ranked = len(phases) > 1 or any(run.secret for run in job.runs) or "validation" in job.error
+    if phases and ranked:
+        return Mode.LEADERBOARD
+    return next((mode for mode in Mode if mode in phases), None)
+
+
 def profile_files(job: BoardJob) -> dict[str, bytes]:
     """Each profiled case's trace and text report, under a file name of our own."""
     files = {}

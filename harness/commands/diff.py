@@ -1,0 +1,90 @@
+"""`harness diff`: two versions' sources, and what the ledger knows of each. Nothing is run."""
+
+from dataclasses import dataclass
+
+from harness.core.errors import HarnessError
+from harness.core.findings import Verdict
+from harness.core.problem import Spec
+from harness.core.results import Basis, Counts
+from harness.core.standings import Standing, Standings
+from harness.core.variant import Variant
+from harness.ledger.lineage import all_lineage
+from harness.places.context import Context
+from harness.places.records import Records, known_timings
+from harness.workspace.variants import find_variant
+
+
+@dataclass(frozen=True)
+class CaseFacts:
+    verdict: Verdict | None
+    counts: Counts | None
+    mean_ns: float | None
+
+
+@dataclass(frozen=True)
+class Side:
+    variant: Variant
+    # None if these bytes were never checked for the GPU.
+    verdict: Verdict | None
+    basis: Basis | None
+    standing: Standing | None
+    # In the order of `Difference.cases`.
+    cases: tuple[CaseFacts, ...]
+
+
+@dataclass(frozen=True)
+class Difference:
+    gpu: str
+    # Each with whether it is a benchmark case.
+    cases: tuple[tuple[Spec, bool], ...]
+    old: Side
+    new: Side
+    standings: Standings | None
+
+
+def diff_variants(context: Context, first: str, second: str | None) -> Difference:
+    """From `first` to `second`; or with no second, from its parent to `first`."""
+    problem = context.problem
+    new = find_variant(context.workspace, second or first)
+    old = find_variant(context.workspace, first if second else _parent_of(context, new))
+    records = Records(context, [old, new])
+    # The board's GPU, unless only another has results.
+    checked = [
+        check.environment.gpu
+        for variant in (new, old)
+        for check in records.evidence(variant)
+        if check.verdict is not Verdict.UNCHECKED
+    ]
+    gpu = problem.gpu if problem.gpu in checked or not checked else checked[0]
+    standings = records.standings(gpu, known_timings(context, gpu))
+    cases = (*((s, False) for s in problem.tests), *((s, True) for s in problem.timed_cases))
+
+    def side(variant: Variant) -> Side:
+        judgement = records.judge(variant, gpu)
+        entries = standings.entries if standings else ()
+        standing = next((each for each in entries if each.variant == variant.name), None)
+        results = [c for each in (*judgement.failures, *judgement.passes) for c in each.cases]
+        facts = []
+        for spec, benchmark in cases:
+            own = [each for each in results if (each.spec, each.benchmark) == (spec, benchmark)]
+            times = standing.cases if standing and benchmark else ()
+            facts.append(
+                CaseFacts(
+                    next((each.verdict for each in own), None),
+                    next((each.counts for each in own if each.counts), None),
+                    next((each.mean_ns.value for each in times if each.spec == spec), None),
+                )
+            )
+        verdict = judgement.verdict if records.evidence(variant) else None
+        return Side(variant, verdict, judgement.basis, standing, tuple(facts))
+
+    return Difference(gpu, cases, side(old), side(new), standings)
+
+
+def _parent_of(context: Context, variant: Variant) -> str:
+    lineage = all_lineage(context.ledger).get(variant.name)
+    if lineage and lineage.parent:
+        return lineage.parent
+    raise HarnessError(
+        f"{variant.name} has no recorded parent. Name both: `harness diff OLD {variant.name}`."
+    )

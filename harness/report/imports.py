@@ -1,0 +1,44 @@
+"""The output of `import`, for the terminal and as JSON."""
+
+from collections import defaultdict
+from dataclasses import asdict
+
+from harness.commands.import_files import Imported
+from harness.report.terminal import one_row, print_table, say
+
+# Longer lists are cut. The JSON has them whole.
+SHOWN_FILES = 40
+SHOWN_FOR_A_REASON = 10
+
+
+def print_imported(imported: Imported) -> None:
+    rows = [(one_row(each.origin), each.variant) for each in imported.copied]
+    if rows:
+        print_table(("file", "variant"), rows[:SHOWN_FILES])
+        _print_rest(len(rows) - SHOWN_FILES)
+    by_reason = defaultdict(list)
+    for each in imported.skipped:
+        if each.twin:
+            by_reason["the workspace has the same bytes"].append(f"{each.origin} ({each.twin})")
+        else:
+            by_reason[each.reason].append(each.origin)
+    for reason, origins in by_reason.items():
+        say(f"Skipped {len(origins):,}, as {reason}:", "yellow")
+        for origin in origins[:SHOWN_FOR_A_REASON]:
+            say(f"    {one_row(origin)}", "dim")
+        _print_rest(len(origins) - SHOWN_FOR_A_REASON)
+    verb = "Dry run: nothing was written. It would import" if imported.dry_run else "Imported"
+    say(f"{verb} {len(rows):,} {'file' if len(rows) == 1 else 'files'}.", "bold")
+
+
+def imported_document(imported: Imported) -> dict[str, object]:
+    return {
+        "dry_run": imported.dry_run,
+        "imported": [asdict(each) for each in imported.copied],
+        "skipped": [asdict(each) for each in imported.skipped],
+    }
+
+
+def _print_rest(count: int) -> None:
+    if count > 0:
+        say(f"    and {count:,} more; --json lists them all", "dim")
