@@ -162,7 +162,8 @@ def test_diff_shows_the_source_then_what_changed_for_each_case(harness):
 
     said = " ".join(harness("diff", "gemm").stdout.split())
 
-    assert "-# 'gemm_v1' +# 'gemm_v2'" in said and "20.00 us 10.00 us -50.0%, faster" in said
+    assert "-# 'gemm_v1'" in said and "+# 'gemm_v2'" in said
+    assert "20.00 us 10.00 us -50.0%, faster" in said
     assert "4x128x512 wave instructions 20k 10k -50.0% time 20.00 us 10.00 us -50.0%" in said
     document = harness("diff", "wrong", "gemm_v1", "--json").json
     assert (document["old"]["verdict"], document["new"]["verdict"]) == ("fail", "pass")

@@ -30,9 +30,10 @@ def test_ctrl_c_during_the_imports_is_quiet(harness):
     harness.prelude = """
         import signal, sys
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        sys.addaudithook(
-            lambda event, about: (event, *about[:1]) == ("import", "typer") and signal.raise_signal(2)
-        )
+        def interrupt(event, about):
+            if event == "import" and about[0] == "typer":
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(interrupt)
     """
     run = harness("list")
     assert (run.status, run.stderr) == (-signal.SIGINT, "")

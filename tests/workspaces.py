@@ -76,7 +76,7 @@ class Harness:
             "HARNESS_CACHE": os.environ.get("HARNESS_CACHE", str(ROOT / ".harness" / "cache")),
             **self.variables,
         }
-        script = f"{textwrap.dedent(self.prelude)}\nfrom harness.cli.app import main\nmain()"
+        script = f"{textwrap.dedent(self.prelude)}\nfrom harness.__main__ import main\nmain()"
         entry = ("-c", script) if self.prelude else ("-m", "harness")
         return subprocess.Popen(
             [sys.executable, "-P", *entry, *map(str, arguments)],

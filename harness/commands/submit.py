@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from harness.commands.shortlist import Shortlist, shortlist_of, with_missing_times
 from harness.core.assessment import Assessment, Result
@@ -12,6 +13,7 @@ from harness.core.results import Basis, Coverage, Environment
 from harness.core.uploads import Ending, Mode, PlannedUpload, UploadOptions
 from harness.core.variant import Variant
 from harness.core.verdict import OVERRIDABLE, Judgement
+from harness.ledger.uploads import next_run
 from harness.places.board.connection import Rankings, fetch_rankings
 from harness.places.board.place import Board
 from harness.places.board.sending import Delivery, deliver, require_usable
@@ -41,6 +43,7 @@ class Submitted:
     delivery: Delivery | None = None
     rankings: Rankings | None = None
     stop: HarnessError | None = None
+    next_run: datetime | None = None
 
     @property
     def chosen(self) -> Variant | None:
@@ -54,7 +57,9 @@ class Submitted:
     def assessment(self) -> Assessment:
         # A variant that was named has beaten nobody.
         standings = self.shortlist.standings if self.request.name is None else None
-        return Assessment(self.environment, self.shortlist.results, standings)
+        return Assessment(
+            self.environment, self.shortlist.results, standings, next_run=self.next_run
+        )
 
     @property
     def status(self) -> Exit:
@@ -64,6 +69,11 @@ class Submitted:
 
 
 def submit(context: Context, request: Request) -> Submitted:
+    submitted = _submit(context, request)
+    return replace(submitted, next_run=next_run(context.ledger, context.problem.board))
+
+
+def _submit(context: Context, request: Request) -> Submitted:
     board, dry_run = Board(context, request.options), request.options.dry_run
     require_usable(request.options, request.mode)
     if request.name is None:

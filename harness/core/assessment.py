@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from harness.core.errors import Exit
 from harness.core.findings import Finding, Kind, Verdict
@@ -48,6 +49,8 @@ class Assessment:
     standings: Standings | None = None
     # What a dry run would have uploaded; None if it was not one.
     plan: Sequence[PlannedUpload] | None = None
+    # When the board allows a run again, if its quota is used up.
+    next_run: datetime | None = None
 
     def status(self, named: bool = True) -> Exit:
         """All is well if nothing has failed and the place did all that was asked of it.

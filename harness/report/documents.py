@@ -23,6 +23,7 @@ def assessment_document(assessment: Assessment) -> dict[str, object]:
         "winner": standings and standings.winner,
         "contenders": [entry.variant for entry in standings.contenders] if standings else [],
         "results": [_result(each, entries.get(each.variant.name)) for each in assessment.results],
+        "next_run": assessment.next_run and assessment.next_run.isoformat(),
         **plan_document(assessment.plan),
     }
 

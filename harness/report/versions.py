@@ -33,9 +33,7 @@ def print_versions(versions: Sequence[Version], whole: bool) -> None:
         headings.append("note")
     print_table(headings, (_row(version, whole)[: len(headings)] for version in shown))
     if len(shown) < len(versions):
-        say(
-            f"\n{len(shown)} of {len(versions):,} versions: the fastest, checked and newest."
-        )
+        say(f"\n{len(shown)} of {len(versions):,} versions: the fastest, checked and newest.")
         say("`harness list --all` shows them all, and `harness list WORD` those with that word.")
 
 

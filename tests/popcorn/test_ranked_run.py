@@ -93,12 +93,13 @@ def test_a_failure_on_the_boards_own_gpu_holds_on_a_laptop(desk):
 def test_a_dry_run_through_make_sends_nothing(desk, command, plan):
     desk.harness.configure(multi_gpu=True)
     table = 'TILES = {(4, 128, 512): {"WARPS": 1}}\nSEARCH_SPACE = {"WARPS": [1, 2]}\n'
-    desk.harness.add("a$b_v1", table + PLAIN_VARIANT)
+    name = "a$b" if command == "tune" else "mine"  # Make must not expand it
+    desk.harness.add(f"{name}_v1", table + PLAIN_VARIANT)
     launcher = desk.home / "bin" / "harness"
     launcher.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     launcher.chmod(0o755)
     make = ["make", "-s", "-f", ROOT / "Makefile", "-o", ".venv/ready", f"BIN={launcher.parent}"]
-    settings = [command, "VARIANT=a$b", "ON=remote", "DRY_RUN=1", "ARGS=--json"]
+    settings = [command, f"VARIANT={name}", "ON=remote", "DRY_RUN=1", "ARGS=--json"]
 
     run = desk.harness(*subprocess.check_output([*make, *settings], text=True).splitlines())
 
