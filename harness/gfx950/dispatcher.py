@@ -23,6 +23,7 @@ from harness.gfx950.waves import Waves
 # Enough waves to hide numpy's cost for each call, and few enough to keep a register in cache.
 _BATCH_WAVES = 256
 _MOST_COUNTING_TURNS = 2000
+_MOST_ROUNDS_KEPT_BACK = 64
 
 
 @dataclass(frozen=True)
@@ -52,39 +53,56 @@ class Dispatcher:
         )
         self._unstarted = deque(self._batches())
         self._waiting: list[Stall] = []
-        self._started = 0
+        self._started = self._rounds = self._counting_turns = 0
 
     def run(self) -> None:
-        counting_turns = 0
         while self._unstarted or self._waiting:
-            room = self._plan.resident_groups - sum(s.batch.live_groups for s in self._waiting)
             is_late = self._has_stragglers and len(self._unstarted) == 1
-            if self._unstarted and len(self._unstarted[0]) <= room and not is_late:
+            if self._unstarted and len(self._unstarted[0]) <= self._room() and not is_late:
                 self._start(self._unstarted.popleft())
-                continue
-            changes, batches = self.memory.changes, len(self._waiting)
-            self._waiting = [stall for stall in self._waiting if not self._take_turn(stall)]
-            if self.memory.changes != changes or len(self._waiting) != batches:
-                counting_turns = 0
-                continue
-            room = self._plan.resident_groups - sum(s.batch.live_groups for s in self._waiting)
-            progress = {stall.progress(changes) for stall in self._waiting}
-            if self._unstarted and room:
-                groups = self._unstarted.popleft()
-                if groups[room:]:
-                    self._unstarted.appendleft(groups[room:])
-                self._start(groups[:room])
-            elif any(stall.batch.holds for stall in self._waiting):
-                self._waiting = [Stall(stall.batch.release()) for stall in self._waiting]
-            elif progress == {Progress.STUCK}:
-                raise self._deadlock()
-            elif Progress.BUSY not in progress and self._polls():
-                counting_turns += len(self._waiting)
-                if counting_turns > _MOST_COUNTING_TURNS:
-                    raise Unsupported(
-                        f"kernel {self.trace.kernel.name} counts its tries while it waits "
-                        f"{self._cause()}. The emulator does not follow it until it gives up"
-                    )
+            elif self._round_gets_on():
+                self._counting_turns = 0
+                # Waves may change memory as they wait, so those kept back must not wait for quiet.
+                if self._rounds % _MOST_ROUNDS_KEPT_BACK == 0:
+                    self._let_more_run()
+            elif not self._let_more_run():
+                self._check_for_deadlock()
+
+    def _room(self) -> int:
+        return self._plan.resident_groups - sum(stall.batch.live_groups for stall in self._waiting)
+
+    def _round_gets_on(self) -> bool:
+        """Give each waiting batch a turn. False if none ended and memory stayed as it was."""
+        before = self.memory.changes, len(self._waiting)
+        self._waiting = [stall for stall in self._waiting if not self._take_turn(stall)]
+        self._rounds += 1
+        return (self.memory.changes, len(self._waiting)) != before
+
+    def _let_more_run(self) -> bool:
+        """Start what there is room for, or else release what a replay holds back."""
+        if self._unstarted and (room := self._room()):
+            groups = self._unstarted.popleft()
+            if groups[room:]:
+                self._unstarted.appendleft(groups[room:])
+            self._start(groups[:room])
+            return True
+        if any(stall.batch.holds for stall in self._waiting):
+            self._waiting = [Stall(stall.batch.release()) for stall in self._waiting]
+            return True
+        return False
+
+    def _check_for_deadlock(self) -> None:
+        progress = {stall.progress(self.memory.changes) for stall in self._waiting}
+        if progress == {Progress.STUCK}:
+            raise self._deadlock()
+        polls = any(stall.batch.last_poll is not None for stall in self._waiting)
+        if polls and Progress.BUSY not in progress:
+            self._counting_turns += len(self._waiting)
+        if self._counting_turns > _MOST_COUNTING_TURNS:
+            raise Unsupported(
+                f"kernel {self.trace.kernel.name} counts its tries while it waits "
+                f"{self._cause()}. The emulator does not follow it until it gives up"
+            )
 
     def _batches(self) -> list[range]:
         dispatch, total = self._plan.dispatch, self._total
@@ -92,9 +110,6 @@ class Dispatcher:
         if self._has_stragglers:
             return [range(total - 1, total), *_evenly(range(1, total - 1), size), range(1)]
         return _evenly(range(total), size)
-
-    def _polls(self) -> bool:
-        return any(stall.batch.last_poll is not None for stall in self._waiting)
 
     def _start(self, groups: range) -> None:
         dispatch, trace = self._plan.dispatch, self.trace

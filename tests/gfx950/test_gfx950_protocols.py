@@ -85,6 +85,7 @@ CLEARED_BY_THE_FIRST = """
     if (GROUP == 0) { *out = 0; FENCE; *flags = 1; }
     while (!*flags) {}
     ADD(out, GROUP);"""
+COUNTS_AS_IT_WAITS = CLEARED_BY_THE_FIRST.replace("{}", "ADD(data, 1);")
 
 
 def run(folder, body, groups, machine=None):
@@ -107,6 +108,7 @@ def run(folder, body, groups, machine=None):
         "SWAP_LOOP",
         "QUEUE",
         "CLEARED_BY_THE_FIRST",
+        "COUNTS_AS_IT_WAITS",
     ],
 )
 def test_a_sound_protocol_has_no_hazard(tmp_path, name, groups):
