@@ -5,9 +5,10 @@ from dataclasses import asdict
 
 from harness.commands.import_files import Imported
 from harness.report.terminal import one_row, print_table, say
+from harness.workspace.outside_files import OTHER_BOARD
 
 # Longer lists are cut. The JSON has them whole.
-SHOWN_FILES = 40
+SHOWN_FILES = 20
 SHOWN_FOR_A_REASON = 10
 
 
@@ -20,10 +21,13 @@ def print_imported(imported: Imported) -> None:
     for each in imported.skipped:
         if each.twin:
             by_reason["the workspace has the same bytes"].append(f"{each.origin} ({each.twin})")
+        elif each.reason.startswith(OTHER_BOARD):
+            board = each.reason.removeprefix(OTHER_BOARD)
+            by_reason["it is marked for another board"].append(f"{each.origin} ({board})")
         else:
             by_reason[each.reason].append(each.origin)
     for reason, origins in by_reason.items():
-        say(f"Skipped {len(origins):,}, as {reason}:", "yellow")
+        say(f"Skipped, as {reason} ({len(origins):,}):", "yellow")
         for origin in origins[:SHOWN_FOR_A_REASON]:
             say(f"    {one_row(origin)}", "dim")
         _print_rest(len(origins) - SHOWN_FOR_A_REASON)

@@ -30,7 +30,7 @@ class Revision:
 def revisions(folder: Path, pattern: str) -> list[Revision]:
     """Each change of a file whose name fits `pattern`, oldest first."""
     options = ["--reverse", "--date-order", "--raw", "--no-abbrev", "--find-renames", "--relative"]
-    options += ["--diff-merges=first-parent", "--root", "-z", "--format=%x01%h %s"]
+    options += ["--diff-merges=first-parent", "--root", "-z", "--format=%x01%H %s"]
     fields = iter(_git(folder, "log", *options, "--ignore-missing", "HEAD", "--", pattern))
     found: list[Revision] = []
     positions: dict[PurePosixPath, list[int]] = {}
@@ -46,7 +46,7 @@ def revisions(folder: Path, pattern: str) -> list[Revision]:
                 positions.setdefault(path, []).extend(positions.pop(old, ()))
             if mode.startswith("100") and blob != earlier_blob:  # neither a link nor a deletion
                 positions.setdefault(path, []).append(len(found))
-                found.append(Revision(path, commit, subject, blob, earlier_blob))
+                found.append(Revision(path, commit[:10], subject, blob, earlier_blob))
     for path, each in positions.items():
         for at in each:
             found[at] = replace(found[at], path=path)

@@ -13,7 +13,7 @@ from harness.core.problem import SUBMISSION_FILE, Problem
 from harness.core.variant import MAX_SOURCE_BYTES, split_name
 from harness.workspace.variants import family_name
 
-NO_ENTRY_POINT = "it defines no custom_kernel"
+OTHER_BOARD = "it is marked for the board "
 _DEFINITION = {
     "py": re.compile(r"^\s*(def custom_kernel\b|custom_kernel\s*[:=])", re.MULTILINE),
     "cu": re.compile(r"\bcustom_kernel\s*\([^;{]*\{"),
@@ -40,10 +40,10 @@ def objection(source: bytes, problem: Problem) -> str | None:
     except UnicodeDecodeError:
         return "it is not UTF-8"
     if not _defines_entry_point(text, problem.language):
-        return NO_ENTRY_POINT
+        return "it defines no custom_kernel"
     for directive in read_directives(text):
         if directive.key == BOARD_KEY and directive.values[:1] not in ((), (problem.board,)):
-            return f"it is marked for the board {directive.values[0]}"
+            return OTHER_BOARD + directive.values[0]
     return None
 
 
