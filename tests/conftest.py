@@ -1,5 +1,6 @@
 """Fixtures for the whole suite."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from tests.workspaces import ROOT, Harness, make_workspace
 
 pytest_plugins = ["tests.network_guard"]
+# The command is started hundreds of times, and need not be compiled each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_collection_modifyitems(items):

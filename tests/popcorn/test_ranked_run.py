@@ -115,6 +115,14 @@ def test_a_file_that_would_fail_here_is_not_timed_on_the_board(desk):
     assert (result["basis"], result["findings"][0]["kind"]) == ("machine-code", "mismatch")
 
 
+def test_a_file_that_the_board_has_failed_is_timed_only_on_request(desk):
+    desk.add("wrong_v1", "wrong")
+    desk.harness("submit", "wrong", "--mode", "test")
+    assert (desk.harness("bench", "--on", "remote").status, modes(desk)) == (1, ["test"])
+    desk.harness("bench", "--on", "remote", "--fresh")
+    assert modes(desk) == ["test", "benchmark"]
+
+
 @pytest.mark.parametrize("route", ["sse", "async"])
 def test_a_ranked_run_that_passes_and_then_crashes_is_not_ranked(desk, route):
     desk.add("mine_v1", "crashes-at-exit")

@@ -75,12 +75,18 @@ class Board:
     def time(
         self, variants: Sequence[Variant], effort: Effort, fresh: bool = False
     ) -> tuple[list[Check], list[Timing]]:
-        """One benchmark run a variant. A file that has failed cannot win, so it gets none."""
+        """One benchmark run a variant. A file that has failed cannot win, so it gets none.
+
+        `fresh` gives one that only the board has failed another try.
+        """
         suited = [variant for variant in variants if not self.obstacle(variant)]
         self.screener.check(suited)
         records = Records(self.context, variants)
-        failures = {v.name: records.judge(v, self.problem.gpu).failures for v in variants}
-        sound = [v for v in variants if all(each.place == PLACE for each in failures[v.name])]
+        sound = []
+        for variant in variants:
+            failures = records.judge(variant, self.problem.gpu).failures
+            if all(fresh and each.place == PLACE for each in failures):
+                sound.append(variant)
         checks = self._ask(variants, sound, (Mode.BENCHMARK,), fresh)
         return checks, known_timings(self.context, self.problem.gpu)
 
