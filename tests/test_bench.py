@@ -28,7 +28,7 @@ H100 = FoundGpu("H100", "exact", "0")
 class ExactGpu:
     """Reads each file's time, and the task that it goes wrong in, from a comment."""
 
-    def run_all(self, jobs):
+    def run_all(self, jobs, observe=None):
         return enumerate(map(self.run, jobs))
 
     def compare(self, comparison, progress):

@@ -2,32 +2,49 @@
 
 import gc
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from harness.cli import board, doctor, init, inspect, measure, report, tune, versions
+from harness.cli import board, doctor, init, inspect, measure, report, run, tune, versions
 from harness.core.errors import Exit, HarnessError
 from harness.report.terminal import print_json, say
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(init.init)
-app.command()(measure.check)
-app.command()(measure.bench)
-app.command()(board.submit)
-app.command()(board.status)
-app.command()(tune.tune)
-app.command()(inspect.inspect)
-app.command()(versions.new)
-app.command("import")(versions.import_)
-app.command()(versions.note)
-app.command()(versions.diff)
-app.command()(board.boards)
-app.command()(board.pull)
-app.command("list")(versions.list_)
-app.command()(report.report)
-app.command()(doctor.doctor)
+# By the heading that they have in `--help`.
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Edit": [versions.new, versions.import_, run.run, versions.diff, versions.note, versions.list_],
+    "Judge": [measure.check, measure.bench, tune.tune, inspect.inspect, report.report],
+    "Board": [board.submit, board.status, board.boards, board.pull],
+    "Set up": [init.init, doctor.doctor],
+}
+
+
+class _ByJob(TyperGroup):
+    """Typer groups commands only in its boxed help, which reads brackets as markup."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, functions in COMMANDS.items():
+            commands = [(name, self.commands[name]) for name in map(_name, functions)]
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(name.ljust(width), each.get_short_help_str(200)) for name, each in commands]
+                )
+
+
+def _name(function: Callable[..., None]) -> str:
+    return function.__name__.removesuffix("_")
+
+
+app = typer.Typer(
+    cls=_ByJob, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _function in chain(*COMMANDS.values()):
+    app.command(_name(_function))(_function)
 
 
 def main() -> None:

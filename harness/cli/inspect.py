@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from harness.cli.options import JsonOption, VariantArgument, workspace_context
-from harness.commands.inspect import choose_cases, inspect_variants
+from harness.commands.inspect import inspect_variants
+from harness.core.cases import choose_cases
 from harness.core.errors import Exit
 from harness.core.findings import Verdict
 from harness.report.inspection import inspection_document, print_inspections

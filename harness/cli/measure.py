@@ -14,16 +14,21 @@ from harness.cli.options import (
     WaitOption,
     workspace_context,
 )
-from harness.commands.bench import bench_variants
-from harness.commands.check import check_variants
+from harness.commands.bench import bench_cases, bench_variants
+from harness.commands.check import check_cases, check_variants, choose_variants
+from harness.commands.watch import WatchOptions, watch_variants
+from harness.core.cases import listed_cases
+from harness.core.errors import HarnessError
 from harness.core.statistics import FEWEST_ROUNDS
 from harness.core.uploads import UploadOptions
-from harness.places.flags import open_place
+from harness.places.by_case import Scope
+from harness.places.flags import open_local_place, open_place
 from harness.places.place import ROUNDS, SAMPLES, Effort
 from harness.report.assessment import print_bench, print_check
 from harness.report.documents import assessment_document
+from harness.report.partial import partial_document, print_partial_bench, print_partial_check
 from harness.report.terminal import print_json
-from harness.workspace.variants import select_variants
+from harness.report.watch import WatchScreen
 
 FreshOption = Annotated[
     bool, typer.Option("--fresh", help="Check again even if the ledger has the verdict.")
@@ -34,11 +39,27 @@ OfficialOption = Annotated[
 VerboseOption = Annotated[
     bool, typer.Option("--verbose", "-v", help="Show every case, and all that a variant printed.")
 ]
+CasesOption = Annotated[
+    list[str] | None,
+    typer.Option("--case", metavar="SHAPE", help="Only this case, such as 4x2880x512; repeatable."),
+]
+NewestOption = Annotated[
+    bool, typer.Option("--newest", help="Take only the newest version of each name.")
+]
 
 
 def check(
     names: VariantsArgument = None,
     on: OnOption = "auto",
+    shapes: CasesOption = None,
+    fail_fast: Annotated[
+        bool,
+        typer.Option("--fail-fast", help="Cheapest case first; stop at a file's first failure."),
+    ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Check again on each save, until Ctrl-C.")
+    ] = False,
+    newest: NewestOption = False,
     official: OfficialOption = False,
     fresh: FreshOption = False,
     wait: WaitOption = False,
@@ -49,12 +70,29 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether variants are right, and whether the board would take them."""
+    if watch and as_json:
+        raise HarnessError("--watch never ends, and --json prints one object. Leave one out.")
     with workspace_context(jobs, ray) as context:
-        variants = select_variants(context.workspace, names or [])
-        place = open_place(context, on, UploadOptions(wait=wait, dry_run=dry_run), official)
-        assessment = check_variants(context, place, variants, fresh)
+        if watch:
+            watch_variants(
+                context,
+                lambda context: open_local_place(context, on, "--watch", official),
+                WatchOptions(names or [], newest, shapes or [], fail_fast, fresh),
+                WatchScreen(context.progress, verbose),
+            )
+        variants = choose_variants(context.workspace, names or [], newest)
+        only = listed_cases(context.problem, shapes or [])
+        if only or fail_fast:
+            local = open_local_place(context, on, "--case" if only else "--fail-fast", official)
+            scope = Scope(only, fail_fast, preview=fail_fast)
+            assessment = check_cases(local, variants, scope, fresh)
+        else:
+            place = open_place(context, on, UploadOptions(wait=wait, dry_run=dry_run), official)
+            assessment = check_variants(context, place, variants, fresh)
     if as_json:
-        print_json(assessment_document(assessment))
+        print_json(partial_document(assessment, only) if only else assessment_document(assessment))
+    elif only:
+        print_partial_check(assessment, only, verbose)
     else:
         print_check(assessment, verbose)
     raise typer.Exit(assessment.status(named=bool(names)))
@@ -63,6 +101,8 @@ def check(
 def bench(
     names: VariantsArgument = None,
     on: OnOption = "auto",
+    shapes: CasesOption = None,
+    newest: NewestOption = False,
     rounds: Annotated[
         int | None,
         typer.Option(
@@ -88,12 +128,18 @@ def bench(
 ) -> None:
     """Check variants, time those that pass, and name a winner if there is one."""
     with workspace_context(jobs, ray) as context:
-        variants = select_variants(context.workspace, names or [])
-        place = open_place(context, on, UploadOptions(wait=wait, dry_run=dry_run), official)
+        variants = choose_variants(context.workspace, names or [], newest)
         effort = Effort(rounds, samples, official_flush)
-        assessment = bench_variants(context, place, variants, effort, fresh)
+        if only := listed_cases(context.problem, shapes or []):
+            local = open_local_place(context, on, "--case", official)
+            assessment = bench_cases(local, variants, only, effort)
+        else:
+            place = open_place(context, on, UploadOptions(wait=wait, dry_run=dry_run), official)
+            assessment = bench_variants(context, place, variants, effort, fresh)
     if as_json:
-        print_json(assessment_document(assessment))
+        print_json(partial_document(assessment, only) if only else assessment_document(assessment))
+    elif only:
+        print_partial_bench(assessment, only, verbose)
     else:
         print_bench(assessment, verbose)
     raise typer.Exit(assessment.status(named=bool(names)))

@@ -3,13 +3,32 @@
 from collections.abc import Sequence
 
 from harness.core.assessment import Assessment
-from harness.core.variant import Variant
+from harness.core.variant import Variant, split_name
+from harness.places.by_case import Scope, check_by_case
 from harness.places.context import Context
+from harness.places.local import LocalPlace
 from harness.places.place import Place
 from harness.places.records import assess
+from harness.workspace.folder import Workspace
+from harness.workspace.variants import select_variants
+
+
+def choose_variants(workspace: Workspace, names: Sequence[str], newest: bool) -> list[Variant]:
+    """With `newest`, only the newest version of each name among them."""
+    variants = select_variants(workspace, names)
+    if not newest:
+        return variants
+    oldest_first = sorted(variants, key=lambda variant: split_name(variant.name))
+    return list({split_name(variant.name)[0]: variant for variant in oldest_first}.values())
 
 
 def check_variants(
     context: Context, place: Place, variants: Sequence[Variant], fresh: bool = False
 ) -> Assessment:
     return assess(context, place, variants, place.check(variants, fresh))
+
+
+def check_cases(
+    place: LocalPlace, variants: Sequence[Variant], scope: Scope, fresh: bool = False
+) -> Assessment:
+    return assess(place.context, place, variants, check_by_case(place, variants, scope, fresh))

@@ -11,6 +11,7 @@ from harness.core.chips import Chip
 from harness.core.findings import Finding
 from harness.core.problem import Flush, Spec, Timer
 from harness.core.results import CaseResult, CaseTime, Counts
+from harness.core.runs import MismatchMap
 from harness.core.target_code import TargetKernel, TargetLaunch
 
 # In the worker's folder.
@@ -65,6 +66,14 @@ class DescribeJob:
     setup: Setup = field(default_factory=lambda: Setup(emulated=False))
 
 
+class Probes(StrEnum):
+    """What a check does beyond one call on each of its cases."""
+
+    NONE = "none"
+    ON_ITS_CASES = "on its cases"
+    ALL = "all"  # also edge inputs and unlisted shapes
+
+
 @dataclass(frozen=True)
 class CheckJob:
     """The board's test phase, or its benchmark and ranked phases, with the harness's probes."""
@@ -75,6 +84,20 @@ class CheckJob:
     # What the emulator runs for an NVIDIA file in place of benchmark cases that are too large.
     smallest_case: Spec | None = None
     untimed_cases: tuple[Spec, ...] = ()
+    probes: Probes = Probes.ALL
+    fail_fast: bool = False
+
+
+@dataclass(frozen=True)
+class RunJob:
+    """One call in the foreground."""
+
+    setup: Setup
+    spec: Spec
+    # The user's name for the file, which the debugger shows.
+    path: str
+    debug: bool = False
+    save_to: str | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +161,9 @@ class AuditJob:
     cases: tuple[Spec, ...]
 
 
-Job: TypeAlias = DescribeJob | CheckJob | InspectJob | TimeJob | SweepJob | EvaluatorJob | AuditJob
+Job: TypeAlias = (
+    DescribeJob | CheckJob | RunJob | InspectJob | TimeJob | SweepJob | EvaluatorJob | AuditJob
+)
 
 
 @dataclass(frozen=True)
@@ -230,6 +255,7 @@ class Report:
     # Whether the first candidate was reached, so that a crash can be laid at one's door.
     sweeping: bool = False
     floor_ns: float | None = None
+    mismatch_map: MismatchMap | None = None
     cold_start_s: float = 0.0
 
 

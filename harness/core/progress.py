@@ -5,7 +5,10 @@ from typing import Protocol
 
 class Progress(Protocol):
     def step(self, text: str, done: int = 0, total: int = 0) -> None:
-        """Replace the status line. A total of 0 means that the length is unknown."""
+        """Replace the status line, or with no text remove it.
+
+        With a total, `done` numbers the steps from 1, and goes up by one at a time.
+        """
 
     def note(self, text: str) -> None:
         """Say something that should stay on the screen."""

@@ -89,7 +89,7 @@ def judge(evidence: Sequence[Check], gpu: str, despite: Collection[Kind] = ()) -
 
 def basis_of(check: Check) -> Basis | None:
     """None if nothing was run."""
-    return check.environment.basis if check.covers else None
+    return check.environment.basis if check.covers or check.cases else None
 
 
 def _current(evidence: Iterable[Check]) -> Iterable[Check]:

@@ -10,13 +10,12 @@ from harness.core.chips import MI355X, Chip, Vendor, chip_named
 from harness.core.findings import Finding, Kind, warning, without_repeats
 from harness.core.jobs import InspectJob, Report, Setup
 from harness.core.problem import Spec
-from harness.core.results import Basis, Check, Environment, Timing
+from harness.core.results import Basis, Check, Environment
 from harness.core.variant import Variant
 from harness.nvidia.toolkit import describe_toolkit
 from harness.places.context import Context
 from harness.places.local import LocalPlace, as_named, written_for_another
 from harness.places.method import checkout_state, installed
-from harness.places.place import Effort
 
 
 class Emulator(LocalPlace):
@@ -52,11 +51,6 @@ class Emulator(LocalPlace):
             message = f"the emulator has no counts by which to compare tiles for the {gpu}"
             return warning(Kind.OTHER_GPU, message)
         return self.obstacle(variant)
-
-    def time(
-        self, variants: Sequence[Variant], effort: Effort, fresh: bool = False
-    ) -> tuple[list[Check], list[Timing]]:
-        return self.check(variants, fresh), []
 
     def inspect(
         self, variants: Sequence[Variant], cases: tuple[Spec, ...]

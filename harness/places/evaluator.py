@@ -6,6 +6,7 @@ from dataclasses import replace
 from harness.core.errors import HarnessError
 from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import EvalPhase, EvaluatorJob, FoundGpu, Job, Phase
+from harness.core.problem import Spec
 from harness.core.results import Check, Coverage, Method
 from harness.core.variant import Variant
 from harness.places.context import Context
@@ -68,8 +69,10 @@ class Evaluator(Gpu):
     def _timing_method(self, effort: Effort) -> Method:
         return Method.OFFICIAL_EVAL
 
-    def _timing_jobs(self, variant: Variant, effort: Effort) -> Sequence[Job]:
-        ranked = EvalPhase(Phase.RANKED, self.problem.timed_cases, self.problem.ranked_timeout_s)
+    def _timing_jobs(
+        self, variant: Variant, cases: tuple[Spec, ...], effort: Effort
+    ) -> Sequence[Job]:
+        ranked = EvalPhase(Phase.RANKED, cases, self.problem.ranked_timeout_s)
         return [self._job(variant, ranked)] * (effort.rounds or 1)
 
     def _job(self, variant: Variant, phase: EvalPhase) -> EvaluatorJob:

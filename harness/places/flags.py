@@ -8,6 +8,7 @@ from harness.places.context import Context
 from harness.places.emulator import Emulator
 from harness.places.evaluator import open_evaluator
 from harness.places.gpu import find_gpu, require_gpu
+from harness.places.local import LocalPlace
 from harness.places.place import Place
 
 
@@ -37,3 +38,19 @@ def open_place(
             "Leave it out; with `--on remote` the board runs that evaluator itself."
         )
     return open_evaluator(context)
+
+
+def open_local_place(context: Context, on: str, feature: str, official: bool = False) -> LocalPlace:
+    """For a feature that needs the harness's own workers, which can run any case alone."""
+    if official:
+        raise HarnessError(
+            f"{feature} does not go with --official, which runs whole phases as the board does. "
+            "Leave one of them out."
+        )
+    place = PLACES[on](context, UploadOptions())
+    if not isinstance(place, LocalPlace):
+        raise HarnessError(
+            f"{feature} does not go with `--on {on}`, which takes a file and runs whole phases. "
+            "Use `--on emulator` or `--on gpu`."
+        )
+    return place

@@ -8,6 +8,7 @@ from harness.core.chips import is_amd
 from harness.core.errors import HarnessError
 from harness.core.findings import Finding, Verdict, without_repeats
 from harness.core.jobs import FoundGpu, Job, Outcome, Sampling, TimeJob
+from harness.core.problem import Spec
 from harness.core.results import Basis, Check, Coverage, Environment, Method, Timing
 from harness.core.variant import Variant
 from harness.ledger.checks import add_check
@@ -54,23 +55,33 @@ class Gpu(LocalPlace):
         checks = self._checks(variants, fresh)
         # Files with the same bytes are timed once, and so tie.
         passed = {v.digest: v for v in variants if checks[v.digest].verdict is Verdict.PASS}
-        jobs = {variant.name: self._timing_jobs(variant, effort) for variant in passed.values()}
-        timings: list[Timing] = []
-        if jobs:
-            comparison, name = Comparison(jobs, self.problem.ranking), uuid.uuid4().hex
-            outcomes = self.context.executor.compare(comparison, self.context.progress)
-            for digest, variant in passed.items():
-                rounds = outcomes[variant.name]
-                checks[digest] = self._after_timing(checks[digest], rounds[-1])
-                if was_timed(rounds[-1]):
-                    timings += self._timings(variant, rounds, self._timing_method(effort), name)
-            add_timings(self.context.ledger, timings)
+        timings, last_rounds = self.time_cases([*passed.values()], self.problem.timed_cases, effort)
+        for digest, last_round in last_rounds.items():
+            checks[digest] = self._after_timing(checks[digest], last_round)
+        add_timings(self.context.ledger, timings)
         return [as_named(checks[variant.digest], variant) for variant in variants], timings
+
+    def time_cases(
+        self, variants: Sequence[Variant], cases: tuple[Spec, ...], effort: Effort
+    ) -> tuple[list[Timing], dict[str, Outcome]]:
+        if not variants:
+            return [], {}
+        jobs = {variant.name: self._timing_jobs(variant, cases, effort) for variant in variants}
+        comparison, name = Comparison(jobs, self.problem.ranking), uuid.uuid4().hex
+        outcomes = self.context.executor.compare(comparison, self.context.progress)
+        timings: list[Timing] = []
+        for variant in variants:
+            rounds = outcomes[variant.name]
+            if was_timed(rounds[-1]):
+                timings += self._timings(variant, rounds, self._timing_method(effort), name)
+        return timings, {variant.digest: outcomes[variant.name][-1] for variant in variants}
 
     def _timing_method(self, effort: Effort) -> Method:
         return Method.OFFICIAL_FLUSH if effort.official_flush else Method.QUICK_FLUSH
 
-    def _timing_jobs(self, variant: Variant, effort: Effort) -> Sequence[Job]:
+    def _timing_jobs(
+        self, variant: Variant, cases: tuple[Spec, ...], effort: Effort
+    ) -> Sequence[Job]:
         """One for each round."""
         problem = self.problem
         setup = self.setup(variant, problem.benchmark_timeout_s)
@@ -78,7 +89,7 @@ class Gpu(LocalPlace):
             effort.samples, problem.flush, effort.official_flush, timer=problem.timer
         )
         return [
-            TimeJob(setup, problem.timed_cases, replace(sampling, round=number))
+            TimeJob(setup, cases, replace(sampling, round=number))
             for number in range(effort.rounds or ROUNDS)
         ]
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from harness.core.cases import board_cases
 from harness.core.errors import NoVerdict, Refused
 from harness.core.findings import Finding, Kind, Severity, Verdict, warning
 from harness.core.jobs import (
@@ -17,14 +18,15 @@ from harness.core.jobs import (
     SweepJob,
     TileResult,
 )
-from harness.core.problem import SUBMISSION_FILE
-from harness.core.results import Check, Environment
+from harness.core.problem import SUBMISSION_FILE, Spec
+from harness.core.results import Check, Environment, Timing
 from harness.core.variant import Variant
 from harness.ledger.checks import add_check, find_checks, last_checked_hashes
+from harness.places.case_counter import CaseCounter, CountedJob
 from harness.places.context import Context
 from harness.places.method import check_method
 from harness.places.phases import with_phases
-from harness.places.place import TileLimits
+from harness.places.place import Effort, TileLimits
 from harness.popcorn.preflight import name_findings, source_findings
 
 # With one of these errors there is nothing to run.
@@ -73,6 +75,11 @@ class LocalPlace:
         checks = self._checks(variants, fresh)
         return [as_named(checks[variant.digest], variant) for variant in variants]
 
+    def time(
+        self, variants: Sequence[Variant], effort: Effort, fresh: bool = False
+    ) -> tuple[list[Check], list[Timing]]:
+        return self.check(variants, fresh), []
+
     def try_tiles(
         self, variant: Variant, shares: Sequence[Sequence[Candidate]], limits: TileLimits
     ) -> Iterator[tuple[int, list[TileResult]]]:
@@ -91,9 +98,12 @@ class LocalPlace:
         if len(idle) == len(jobs):
             raise _cannot_tune(variant, idle[0].report.findings[-1])
 
-    def preflight(self, variant: Variant) -> tuple[Check, bool]:
-        """What is known before anything runs, and whether there is anything to run."""
-        findings = source_findings(variant, self.problem)
+    def preflight(self, variant: Variant, screen: bool = True) -> tuple[Check, bool]:
+        """What is known before anything runs, and whether there is anything to run.
+
+        Without `screen` KernelGuard is not asked, which saves most of the time.
+        """
+        findings = source_findings(variant, self.problem, screen)
         broken = any(f.kind in _UNRUNNABLE and f.severity is Severity.ERROR for f in findings)
         if obstacle := self.obstacle(variant):
             findings.append(obstacle)
@@ -127,11 +137,34 @@ class LocalPlace:
             CheckJob(self.setup(variant, problem.test_timeout_s), Phase.TEST, problem.tests),
         ]
 
+    def run_checks(
+        self, planned: Sequence[tuple[Check, Sequence[CheckJob]]], counter: CaseCounter
+    ) -> Iterator[tuple[int, Check]]:
+        """Add to each preflight's check what its jobs find. Yields each with its position."""
+        owners = [at for at, (_, jobs) in enumerate(planned) for _ in jobs]
+        counted = [CountedJob(check.variant, job) for check, jobs in planned for job in jobs]
+        outcomes: dict[int, dict[Phase, Outcome]] = defaultdict(dict)
+        for job_at, outcome in self.context.executor.run_all(
+            [each.job for each in counted], lambda at, report: counter.update(counted[at], report)
+        ):
+            counter.finish(counted[job_at], outcome.report)
+            at = owners[job_at]
+            preflight, jobs = planned[at]
+            outcomes[at][counted[job_at].job.phase] = outcome
+            if len(outcomes[at]) == len(jobs):
+                yield at, with_phases(preflight, outcomes.pop(at), self.problem)
+
+    def time_cases(
+        self, variants: Sequence[Variant], cases: tuple[Spec, ...], effort: Effort
+    ) -> tuple[list[Timing], dict[str, Outcome]]:
+        """The times of those that stayed right, and by source hash each one's last round."""
+        return [], {}
+
     def _checks(self, variants: Sequence[Variant], fresh: bool) -> dict[str, Check]:
         """A check for each source, by its hash. Each is now this place's newest in the ledger."""
         ledger = self.context.ledger
         sources = {variant.digest: variant for variant in variants}
-        checks = {} if fresh else self._reusable(sources)
+        checks = {} if fresh else self.reusable(sources)
         pending = []
         for variant in (each for each in sources.values() if each.digest not in checks):
             checks[variant.digest], runnable = self.preflight(variant)
@@ -148,7 +181,8 @@ class LocalPlace:
                 add_check(ledger, replace(checks[variant.digest], variant=variant.name))
         return checks
 
-    def _reusable(self, sources: dict[str, Variant]) -> dict[str, Check]:
+    def reusable(self, sources: dict[str, Variant]) -> dict[str, Check]:
+        """By source hash, the stored checks that checking again would only repeat."""
         own: dict[str, list[Check]] = defaultdict(list)
         for check in find_checks(self.context.ledger, self.problem.digest, sources):
             if check.place == self.name:
@@ -165,24 +199,9 @@ class LocalPlace:
 
     def _run(self, pending: Sequence[tuple[Variant, Check]]) -> Iterator[Check]:
         """Complete each preflight's check by running the board's phases, with the probes."""
-        jobs = [job for variant, _ in pending for job in self.check_jobs(variant)]
-        phases = len(jobs) // len(pending)
-        outcomes: dict[int, dict[Phase, Outcome]] = {at: {} for at in range(len(pending))}
-
-        def show() -> None:
-            name = pending[min(outcomes)][0].name
-            where = "emulator" if self.emulated else self.environment.gpu
-            done = len(pending) - len(outcomes)
-            self.context.progress.step(f"checking {name} on the {where}", done + 1, len(pending))
-
-        show()
-        for job_at, outcome in self.context.executor.run_all(jobs):
-            at = job_at // phases
-            outcomes[at][jobs[job_at].phase] = outcome
-            if len(outcomes[at]) == phases:
-                yield with_phases(pending[at][1], outcomes.pop(at), self.problem)
-                if outcomes:
-                    show()
+        counter = CaseCounter(self.context.progress, len(pending) * len(board_cases(self.problem)))
+        planned = [(preflight, self.check_jobs(variant)) for variant, preflight in pending]
+        return (check for _, check in self.run_checks(planned, counter))
 
 
 def as_named(check: Check, variant: Variant) -> Check:
@@ -210,6 +229,8 @@ def written_for_another(variant: Variant, default_gpu: str, here: str) -> Findin
 
 def _is_settled(check: Check) -> bool:
     """Whether checking again would give the same verdict, however busy the machine was."""
+    if check.cases and not check.covers:  # part of a check
+        return False
     errors = {error.kind for error in check.errors}
     return check.verdict is Verdict.PASS or bool(errors - _LOAD_DEPENDENT)
 

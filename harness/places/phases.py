@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from harness.core.findings import Finding, Kind, Severity, error, warning, without_repeats
-from harness.core.jobs import Outcome, Phase
+from harness.core.jobs import Outcome, Phase, Report
 from harness.core.problem import Problem
 from harness.core.results import Check, Coverage
 from harness.popcorn.preflight import WORKFLOW_GPUS
@@ -17,7 +17,8 @@ _ADVICE = {Kind.EDGE_INPUT, Kind.UNLISTED_SHAPE, Kind.NOT_RUN}
 
 
 def with_phases(preflight: Check, phases: Mapping[Phase, Outcome], problem: Problem) -> Check:
-    outcomes = phases[Phase.TEST], phases[Phase.BENCHMARK]
+    left_out = Outcome(Report(), "", "")
+    outcomes = [phases.get(phase, left_out) for phase in (Phase.TEST, Phase.BENCHMARK)]
     findings = [finding for outcome in outcomes for finding in outcome.report.findings]
     if any(finding.severity is Severity.ERROR for finding in findings):
         findings = [finding for finding in findings if finding.kind not in _ADVICE]

@@ -26,8 +26,8 @@ WORKFLOW_INPUT_CHARS = 65_535
 TYPICAL_TASK_CHARS = 9_950
 
 
-def source_findings(variant: Variant, problem: Problem) -> list[Finding]:
-    """Findings about the file's contents."""
+def source_findings(variant: Variant, problem: Problem, screen: bool = True) -> list[Finding]:
+    """Findings about the file's contents, and with `screen` KernelGuard's among them."""
     if unreadable := _unreadable(variant):
         return [unreadable]
     findings = [
@@ -37,7 +37,7 @@ def source_findings(variant: Variant, problem: Problem) -> list[Finding]:
     ]
     if problem.language == "py":
         findings += python_findings(variant, problem)
-    if not any(finding.kind is Kind.SYNTAX for finding in findings):
+    if screen and not any(finding.kind is Kind.SYNTAX for finding in findings):
         findings += guard_findings(variant.text)
     return findings
 

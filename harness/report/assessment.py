@@ -27,7 +27,7 @@ SHOWN_OUTPUT_LINES = 10
 
 def print_check(assessment: Assessment, verbose: bool) -> None:
     print_findings(assessment, verbose)
-    _print_verdicts(assessment.results)
+    print_verdicts(assessment.results)
     print_plan(assessment.plan, assessment.environment)
 
 
@@ -35,9 +35,9 @@ def print_bench(assessment: Assessment, verbose: bool) -> None:
     print_findings(assessment, verbose)
     if assessment.environment.basis in (Basis.LOGIC, Basis.MACHINE_CODE):
         if all(r.check.environment.basis is Basis.LOGIC for r in assessment.results):
-            _print_verdicts(assessment.results)
+            print_verdicts(assessment.results)
         else:
-            _print_counts(assessment.results, by_case=verbose or len(assessment.results) == 1)
+            print_counts(assessment.results, by_case=verbose or len(assessment.results) == 1)
         say(
             "\nThe emulator gives no times, so there is no winner. For times, run this on a machine"
         )
@@ -45,7 +45,7 @@ def print_bench(assessment: Assessment, verbose: bool) -> None:
     elif assessment.standings:
         print_standings(assessment.standings, assessment.results)
     else:
-        _print_verdicts(assessment.results)
+        print_verdicts(assessment.results)
         say("\nNothing was timed, so there is no winner.")
     print_plan(assessment.plan, assessment.environment)
 
@@ -82,7 +82,7 @@ def print_standings(standings: Standings, results: Sequence[Result] = ()) -> Non
             duration(entry.score_ns.value),
             f"{duration(entry.score_ns.low)} to {duration(entry.score_ns.high)}",
             entry.rounds,
-            _gap(entry),
+            gap_text(entry),
         )
         for entry in standings.entries
     ]
@@ -117,13 +117,12 @@ def print_findings(assessment: Assessment, verbose: bool) -> None:
     environment = assessment.environment
     say(f"On {place_name(environment)} ({environment.details})\n", "dim")
     for result in assessment.results:
-        check, path = result.check, _short_path(result.variant)
+        check, path = result.check, short_path(result.variant)
         print_failures(path, result.failures)
         for finding in check.findings:
             print_finding(path, finding)
         if verbose or check.verdict is Verdict.FAIL:
-            _print_output(f"{check.variant}'s stdout", check.stdout, verbose)
-            _print_output(f"{check.variant}'s stderr", check.stderr, verbose)
+            print_output(check, verbose)
         if result.findings:
             say()
 
@@ -136,7 +135,7 @@ def print_failures(file_name: str, failures: Sequence[Check]) -> None:
             print_finding(file_name, replace(error, message=f"{seen}: {error.message}"))
 
 
-def _print_verdicts(results: Sequence[Result]) -> None:
+def print_verdicts(results: Sequence[Result]) -> None:
     rows = [
         (
             r.variant.name,
@@ -153,7 +152,12 @@ def _print_verdicts(results: Sequence[Result]) -> None:
         say("before a ranked run.", "dim")
 
 
-def _print_output(title: str, text: str, whole: bool) -> None:
+def print_output(check: Check, whole: bool) -> None:
+    _print_end(f"{check.variant}'s stdout", check.stdout, whole)
+    _print_end(f"{check.variant}'s stderr", check.stderr, whole)
+
+
+def _print_end(title: str, text: str, whole: bool) -> None:
     lines = text.splitlines()
     shown = lines if whole else [line[:200] for line in lines[-SHOWN_OUTPUT_LINES:]]
     if lines:
@@ -161,7 +165,7 @@ def _print_output(title: str, text: str, whole: bool) -> None:
         say("\n".join(f"    {line}" for line in shown), "dim")
 
 
-def _print_counts(results: Sequence[Result], by_case: bool) -> None:
+def print_counts(results: Sequence[Result], by_case: bool) -> None:
     rows: list[tuple[object, ...]] = []
     every: list[Counts] = []
     for result in results:
@@ -195,7 +199,7 @@ def _count_cells(counts: Sequence[Counts]) -> tuple[object, ...]:
     )
 
 
-def _gap(entry: Standing) -> str:
+def gap_text(entry: Standing) -> str:
     return f"{entry.gap.ratio.value - 1:+.1%}, {entry.gap.call}" if entry.gap else ""
 
 
@@ -208,5 +212,5 @@ def _cold_start(check: Check) -> str:
     return "" if check.cold_start_s is None else f"{check.cold_start_s:.1f} s"
 
 
-def _short_path(variant: Variant) -> str:
+def short_path(variant: Variant) -> str:
     return min(os.path.relpath(variant.path), str(variant.path), key=len)

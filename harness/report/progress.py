@@ -1,10 +1,12 @@
-"""Progress on standard error: a live line on a terminal, occasional plain lines in a log."""
+"""Progress on standard error: a live line on a terminal, plain lines in a log."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from rich.status import Status
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 
 from harness.core.progress import Progress
 from harness.report.terminal import console, plain, say
@@ -18,31 +20,50 @@ def show_progress() -> Iterator[Progress]:
     if not screen.is_terminal:
         yield _Logged()
         return
-    with screen.status("") as status:
-        yield _Live(status)
+    with closing(_Live(screen)) as live:
+        yield live
 
 
 class _Live:
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(self, screen: Console) -> None:
+        self._spinner = Spinner("dots", style="status.spinner")
+        self._screen = screen
+        self._live: Live | None = None
 
     def step(self, text: str, done: int = 0, total: int = 0) -> None:
-        self._status.update(plain(_line(text, done, total)))
+        if not text:
+            self.close()
+            return
+        self._spinner.update(text=plain(_line(text, done, total)))
+        if self._live is None:
+            self._live = Live(self._spinner, console=self._screen, transient=True)
+            self._live.start()
 
     def note(self, text: str) -> None:
-        self._status.console.print(plain(text))
+        self._screen.print(plain(text))
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
 
 
 class _Logged:
+    """Each count once, and between counts an occasional line without one."""
+
     def __init__(self) -> None:
         self._next_s = 0.0
-        self._last = ""
+        self._text, self._done = "", 0
 
     def step(self, text: str, done: int = 0, total: int = 0) -> None:
-        line = _line(text, done, total)
-        if line != self._last and time.monotonic() >= self._next_s:
-            self._last, self._next_s = line, time.monotonic() + LOG_INTERVAL_S
-            say(line, stderr=True)
+        if total and done != self._done:
+            say(_line(text, done, total), stderr=True)
+        elif text and text != self._text and time.monotonic() >= self._next_s:
+            say(text, stderr=True)
+        else:
+            return
+        self._text, self._done = text, done
+        self._next_s = time.monotonic() + LOG_INTERVAL_S
 
     def note(self, text: str) -> None:
         say(text, stderr=True)

@@ -20,7 +20,7 @@ import harness
 from harness.core.errors import HarnessError, NoVerdict
 from harness.core.jobs import DescribeJob, FoundGpu, Job, Outcome, SweepJob, TimeJob
 from harness.core.progress import Progress, Silent
-from harness.runner.executor import Comparison
+from harness.runner.executor import Comparison, Observer
 from harness.runner.local import GPU_WORKERS
 from harness.runner.process import run_job
 from harness.runner.rounds import run_rounds
@@ -68,7 +68,12 @@ class RayExecutor:
     def gpu(self) -> FoundGpu | None:
         return self._gpu
 
-    def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
+    def warm_up(self, emulated: bool) -> None:
+        """Ray chooses the process that a job starts from, so there is none to prepare."""
+
+    def run_all(
+        self, jobs: Sequence[Job], observe: Observer = lambda *_: None
+    ) -> Iterator[tuple[int, Outcome]]:
         return self._run([(partial(_run_here, job), {"num_gpus": _share(job)}) for job in jobs])
 
     def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:

@@ -1,12 +1,16 @@
 """Where jobs run: the interface that workflows see."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
-from harness.core.jobs import FoundGpu, Job, Outcome
+from harness.core.jobs import FoundGpu, Job, Outcome, Report
 from harness.core.problem import Ranking
 from harness.core.progress import Progress
+
+# Called often, in the caller's thread, with the index and the report so far of each running job
+# that can be seen. An exception from it ends all the jobs.
+Observer: TypeAlias = Callable[[int, Report], None]
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,12 @@ class Executor(Protocol):
     def capacity(self, emulated: bool) -> int:
         """How many sweeps it is worth running at once."""
 
-    def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
+    def warm_up(self, emulated: bool) -> None:
+        """Start loading now what every worker would load, as many short jobs are to come."""
+
+    def run_all(
+        self, jobs: Sequence[Job], observe: Observer = lambda *_: None
+    ) -> Iterator[tuple[int, Outcome]]:
         """Run independent jobs side by side, and yield each one's index and outcome as it ends."""
 
     def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:

@@ -19,11 +19,20 @@ _parents: dict[_Variables, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
 def start_worker(emulated: bool, cache: Path, folder: Path, descriptors: Sequence[int]) -> None:
     """Have a worker run the job in `folder`, given its lifeline, stdout and stderr."""
+    _request(emulated, cache, os.fsencode(folder), descriptors)
+
+
+def warm_up(emulated: bool, cache: Path) -> None:
+    """A request with no descriptors has the parent load all that it can for later workers."""
+    _request(emulated, cache, b"warm up", ())
+
+
+def _request(emulated: bool, cache: Path, message: bytes, descriptors: Sequence[int]) -> None:
     variables = frozenset(worker_variables(os.environ, emulated, cache).items())
     with _lock:
         if variables not in _parents or _parents[variables][0].poll() is not None:
             _parents[variables] = _start_parent(dict(variables))
-        socket.send_fds(_parents[variables][1], [os.fsencode(folder)], descriptors)
+        socket.send_fds(_parents[variables][1], [message], descriptors)
 
 
 def _start_parent(variables: dict[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:

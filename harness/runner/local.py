@@ -2,16 +2,18 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
 from harness.core.errors import NoVerdict
-from harness.core.jobs import WAITING_FOR_GPU, DescribeJob, FoundGpu, Job, Outcome, Stage, SweepJob
+from harness.core.jobs import WAITING_FOR_GPU, DescribeJob, FoundGpu, Job, Outcome, Report, SweepJob
 from harness.core.progress import Progress
-from harness.runner.executor import Comparison
-from harness.runner.process import run_job
+from harness.runner.executor import Comparison, Observer
+from harness.runner.fork_server import warm_up
+from harness.runner.process import POLL_S, run_job
 from harness.runner.rounds import run_rounds
 
 # NVIDIA, AMD, and either one under WSL.
@@ -35,17 +37,35 @@ class LocalExecutor:
     def capacity(self, emulated: bool) -> int:
         return self._workers or min(_cores(), MOST_SWEEPS)
 
-    def run_all(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
+    def warm_up(self, emulated: bool) -> None:
+        warm_up(emulated, self._cache)
+
+    def run_all(
+        self, jobs: Sequence[Job], observe: Observer = lambda *_: None
+    ) -> Iterator[tuple[int, Outcome]]:
         on_gpu = any(not job.setup.emulated for job in jobs)
         workers = self._workers or _cores()
         if on_gpu and not self._workers and not all(isinstance(job, SweepJob) for job in jobs):
             workers = min(workers, GPU_WORKERS)
         cancel = threading.Event()
+        running: dict[int, Report] = {}
+        ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
         with ThreadPoolExecutor(workers) as pool:
             try:
-                futures = {pool.submit(self._run, job, cancel): at for at, job in enumerate(jobs)}
-                for future in as_completed(futures):
-                    yield futures[future], future.result()
+                futures = {}
+                for at, job in enumerate(jobs):
+                    future = pool.submit(self._run, job, cancel, partial(running.__setitem__, at))
+                    futures[future] = at
+                    future.add_done_callback(ended.put)
+                while futures:
+                    for at, report in sorted(running.copy().items()):
+                        observe(at, report)
+                    try:
+                        future = ended.get(timeout=POLL_S)
+                    except Empty:
+                        continue
+                    running.pop(futures[future], None)
+                    yield futures.pop(future), future.result()
             finally:
                 cancel.set()
                 pool.shutdown(cancel_futures=True)
@@ -53,13 +73,19 @@ class LocalExecutor:
     def compare(self, comparison: Comparison, progress: Progress) -> dict[str, list[Outcome]]:
         return run_rounds(comparison, self._run, progress)
 
-    def _run(self, job: Job, cancel: threading.Event | None = None) -> Outcome:
-        return run_job(job, self._cache, cancel, self._on_stage)
+    def _run(
+        self,
+        job: Job,
+        cancel: threading.Event | None = None,
+        on_stage: Callable[[Report], None] = lambda _: None,
+    ) -> Outcome:
+        def notice(report: Report) -> None:
+            on_stage(report)
+            if report.stage.text == WAITING_FOR_GPU and not self._has_waited:
+                self._has_waited = True
+                self._progress.note("Another harness is using this GPU; waiting for it.")
 
-    def _on_stage(self, stage: Stage) -> None:
-        if stage.text == WAITING_FOR_GPU and not self._has_waited:
-            self._has_waited = True
-            self._progress.note("Another harness is using this GPU; waiting for it.")
+        return run_job(job, self._cache, cancel, notice)
 
     @cached_property
     def _gpu(self) -> FoundGpu | None:

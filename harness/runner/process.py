@@ -43,7 +43,7 @@ def run_job(
     job: Job,
     cache: Path,
     cancel: threading.Event | None = None,
-    on_stage: Callable[[Stage], None] | None = None,
+    on_stage: Callable[[Report], None] | None = None,
 ) -> Outcome:
     """Run a job in a new worker. Nothing that the worker started outlives this call."""
     with contextlib.ExitStack() as cleanup:
@@ -59,6 +59,15 @@ def run_job(
         if full := _full_disk(folder, cache):
             _excuse_full_disk(outcome.report, full)
         return outcome
+
+
+def report_after(folder: Path, status: int | None) -> Report:
+    """What a worker that nobody stopped has left in its folder."""
+    path = folder / REPORT_FILE
+    report = _REPORT.validate_json(path.read_bytes()) if path.exists() else Report()
+    if not report.finished:
+        report.findings.append(_interruption(report.stage, *_how_it_ended(status, ""), ""))
+    return report
 
 
 class _Worker:
@@ -83,7 +92,7 @@ class _Worker:
             os.close(descriptor)
 
     def outcome(
-        self, cancel: threading.Event | None, on_stage: Callable[[Stage], None] | None
+        self, cancel: threading.Event | None, on_stage: Callable[[Report], None] | None
     ) -> Outcome:
         stopped = self._watch(cancel, on_stage)
         with contextlib.suppress(OSError):
@@ -99,17 +108,19 @@ class _Worker:
         return Outcome(report, self._stdout.text, self._stderr.text)
 
     def _watch(
-        self, cancel: threading.Event | None, on_stage: Callable[[Stage], None] | None
+        self, cancel: threading.Event | None, on_stage: Callable[[Report], None] | None
     ) -> tuple[Kind, str] | None:
         """Collect output until the worker ends. If it has to be stopped first, say why."""
         stage, since = self._report.stage, time.monotonic()
+        if on_stage:
+            on_stage(self._report)
         while not self._ended:
             if cancel and cancel.is_set():
                 raise Cancelled
             if self._refresh().stage != stage:
                 stage, since = self._report.stage, time.monotonic()
                 if on_stage:
-                    on_stage(stage)
+                    on_stage(self._report)
             limit_s = (
                 OWN_STAGE_TIMEOUT_S if stage.blame is Blame.HARNESS else self._job.setup.timeout_s
             )

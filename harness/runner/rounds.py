@@ -22,7 +22,9 @@ def run_rounds(
     for number in range(rounds):
         # Forwards, then backwards, so that a steady drift favours no one.
         for name in running[:: -1 if number % 2 else 1]:
-            progress.step(f"timing {name}", number + 1, rounds)
+            done = sum(map(len, outcomes.values()))
+            left = sum(rounds - len(outcomes[each]) for each in running)
+            progress.step(f"timing {name}, round {number + 1} of {rounds}", done + 1, done + left)
             outcomes[name].append(run(comparison.jobs[name][number]))
         running = [name for name in running if was_timed(outcomes[name][-1])]
         if number + 1 >= FEWEST_ROUNDS:

@@ -22,15 +22,28 @@ def worker_variables(own: Mapping[str, str], emulated: bool, cache: Path) -> dic
     }
     if paths := variables.get("PYTHONPATH"):  # the worker starts in another folder
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
-    variables |= {
-        "HARNESS_CACHE": str(cache),
+    variables.pop("TRITON_INTERPRET", None)
+    return variables | _defaults(emulated, cache) | _essentials(emulated, cache)
+
+
+def foreground_variables(own: Mapping[str, str], emulated: bool, cache: Path) -> dict[str, str]:
+    """For `harness run`, whose result is not kept, the user's variables all pass."""
+    return {**_defaults(emulated, cache), **own, **_essentials(emulated, cache)}
+
+
+def _defaults(emulated: bool, cache: Path) -> dict[str, str]:
+    variables = {
         "TRITON_CACHE_DIR": str(cache / "triton"),
         "TRITON_CACHE_MANAGER": "harness.worker.compile_cache:CheckedCache",
         "PYTHONUTF8": "1",
     }
-    variables.pop("TRITON_INTERPRET", None)
-    if emulated:
-        # Workers run side by side, one to a core.
+    if emulated:  # workers run side by side, one to a core
         variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return variables
+
+
+def _essentials(emulated: bool, cache: Path) -> dict[str, str]:
+    variables = {"HARNESS_CACHE": str(cache)}
+    if emulated:
         variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     return variables

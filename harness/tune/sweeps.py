@@ -81,7 +81,7 @@ class Sweeper:
         if all(times := [shape.times_ns.values() for shape in shapes]):
             best_ns = statistics.geometric_mean(map(min, times))
             text += f", best {best_ns / 1e3:.2f} us"
-        self.context.progress.step(text, int(budget.spent_s), int(budget.total_s))
+        self.context.progress.step(f"{budget.spent_s:.0f} of {budget.total_s:.0f} s: {text}")
 
     def _run(
         self, batches: Sequence[Batch], workers: int, samples: int, stop_at: float

@@ -1,7 +1,7 @@
 """One process's calls of a file: making each, judging it, and recording each case's verdict."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +42,7 @@ class Examination:
         self._counted: Call | None = None
 
     def run(
-        self, cases: Sequence[Spec], examine: Callable[[Spec], object], keep_going: bool = False
+        self, cases: Iterable[Spec], examine: Callable[[Spec], object], keep_going: bool = False
     ) -> None:
         for spec in cases:
             self._counted = None

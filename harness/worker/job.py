@@ -7,6 +7,8 @@ import pickle
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,18 +22,29 @@ _LEFT_BY_THE_REFERENCE = "Could not parse CUBLAS_WORKSPACE_CONFIG"
 
 
 def run_job(folder: Path) -> NoReturn:
+    with journalled(folder) as journal:
+        from harness.worker.tasks import perform
+
+        perform(read_job(folder), journal, folder)
+    os._exit(0)  # the variant's threads and exit hooks get no say
+
+
+def read_job(folder: Path) -> Any:
+    return pickle.loads((folder / JOB_FILE).read_bytes())
+
+
+@contextmanager
+def journalled(folder: Path) -> Iterator[Journal]:
+    """The report is finished after the block, and tells of the harness's own faults in it."""
     faulthandler.enable(all_threads=False)
     warnings.showwarning = _show_warning
     journal = Journal(folder)
     try:
-        from harness.worker.tasks import perform
-
-        perform(pickle.loads((folder / JOB_FILE).read_bytes()), journal, folder)
+        yield journal
     except Exception as fault:
         message = f"{type(fault).__name__}: {fault}, while {journal.report.stage.text}"
         journal.add(warning(Kind.HARNESS_FAULT, message, detail=traceback.format_exc(-4)))
     journal.finish()
-    os._exit(0)  # the variant's threads and exit hooks get no say
 
 
 def _show_warning(

@@ -32,13 +32,25 @@ def main() -> None:
         path, descriptors, _, _ = socket.recv_fds(requests, _LONGEST_PATH, 3)
         if not path:
             os._exit(0)
-        if os.fork() == 0:
+        if not descriptors:
+            _warm_up()
+        elif os.fork() == 0:
             requests.close()
             folder = Path(os.fsdecode(path))
             _fork_worker(folder, *descriptors)
             run_job(folder)
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _warm_up() -> None:
+    """What Triton does before its first launch in a process, which is half of a short job."""
+    with contextlib.suppress(Exception):  # a worker meets the same error, and can report it
+        import triton.compiler.code_generator
+        import triton.experimental.gluon
+
+        triton.runtime.cache.triton_key()  # it hashes the compiler
+    gc.freeze()
 
 
 def _fork_worker(folder: Path, lifeline: int, stdout: int, stderr: int) -> None:

@@ -1,6 +1,7 @@
 """Describing how an output differs from the right one: how many values, which, and where."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -54,16 +55,41 @@ def describe(output: Any, expected: Any, said: str) -> tuple[str, str]:
     if found is None or not pairs:
         return said[:_QUOTED_CHARACTERS], _differences(pairs)
     count = int((found[1] or found[2]).replace(",", ""))
-    for tolerance in _USUAL_TOLERANCES:
-        for at, (got, right) in enumerate(pairs):
-            wrong = _wrong(got, right, *tolerance)
-            if count and int(wrong.sum()) == count:
-                which = f" of output {at}" if len(pairs) > 1 else ""
-                lines = _values_at(_largest(wrong.to(torch.uint8)), got, right)
-                return _share(count, wrong.numel(), which), "\n".join([*lines, *_pattern(wrong)])
+    if counted := _counted_values(pairs, count):
+        at, wrong = counted
+        which = f" of output {at}" if len(pairs) > 1 else ""
+        lines = _values_at(_largest(wrong.to(torch.uint8)), *pairs[at])
+        return _share(count, wrong.numel(), which), "\n".join([*lines, *_pattern(wrong)])
     if len(pairs) == 1 and 0 < count <= pairs[0][0].numel():
         return _share(count, pairs[0][0].numel()), _differences(pairs)
     return f"{count:,} values are wrong", _differences(pairs)
+
+
+def refused_values(output: Any, expected: Any, said: str) -> tuple[int, torch.Tensor] | None:
+    """Which tensor of the output is wrong, and where.
+
+    They are the values that the check counted if those can be told, else those that differ most.
+    """
+    pairs = list(zip(tensors_in(output), tensors_in(expected), strict=True))
+    found = _COUNT.search(said)
+    if found and (counted := _counted_values(pairs, int(found[1] or found[2]))):
+        return counted
+    return next(((at, wrong) for at, wrong in _wrong_values(pairs) if wrong.any()), None)
+
+
+def _counted_values(
+    pairs: list[tuple[torch.Tensor, torch.Tensor]], count: int
+) -> tuple[int, torch.Tensor] | None:
+    fitting = ((at, wrong) for at, wrong in _wrong_values(pairs) if int(wrong.sum()) == count)
+    return next(fitting, None) if count else None
+
+
+def _wrong_values(
+    pairs: list[tuple[torch.Tensor, torch.Tensor]],
+) -> Iterator[tuple[int, torch.Tensor]]:
+    for tolerance in _USUAL_TOLERANCES:
+        for at, (got, right) in enumerate(pairs):
+            yield at, _wrong(got, right, *tolerance)
 
 
 def _share(count: int, total: int, which: str = "") -> str:

@@ -1,11 +1,12 @@
 """The sequences of calls that make up a check. Each has its own process, as on the board."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 from unittest import mock
 
 from harness.core.findings import NO_VERDICT_KINDS, Kind, warning
-from harness.core.jobs import Blame, CheckJob, InspectJob, Phase
+from harness.core.jobs import Blame, CheckJob, InspectJob, Phase, Probes
 from harness.core.problem import Spec, label
 from harness.worker.cache_probe import probe_caches
 from harness.worker.config_probe import probe_configs
@@ -20,10 +21,13 @@ from harness.worker.timing import impossible_time
 
 
 def check_phase(loaded: LoadedFile, job: CheckJob) -> None:
-    if job.phase is Phase.TEST:
-        _test_phase(loaded, job.cases)
+    examination = Examination(loaded, benchmark=job.phase is Phase.BENCHMARK)
+    if job.probes is Probes.NONE:
+        _run_cases(examination, job, examination.first_call)
+    elif job.phase is Phase.TEST:
+        _test_phase(examination, job)
     else:
-        _benchmark_phase(loaded, job.cases)
+        _benchmark_phase(examination, job)
 
 
 def survey(loaded: LoadedFile, job: InspectJob) -> None:
@@ -39,12 +43,17 @@ def survey(loaded: LoadedFile, job: InspectJob) -> None:
     examination.run(job.cases, examine, keep_going=True)
 
 
-def _test_phase(loaded: LoadedFile, cases: Sequence[Spec]) -> None:
+def _run_cases(examination: Examination, job: CheckJob, examine: Callable[[Spec], object]) -> None:
+    wanted = takewhile(lambda _: not (job.fail_fast and examination.failed), job.cases)
+    examination.run(wanted, examine)
+
+
+def _test_phase(examination: Examination, job: CheckJob) -> None:
     """Each test case once, then calls that the board never makes, which can only warn."""
-    examination = Examination(loaded, benchmark=False)
-    examination.run(cases, examination.first_call)
+    loaded, cases = examination.loaded, job.cases
+    _run_cases(examination, job, examination.first_call)
     probe_configs(examination, cases)
-    if examination.failed:
+    if examination.failed or job.probes is not Probes.ALL:
         return
     loaded.blame = Blame.ADVISORY
     for spec in cases[-1:]:
@@ -57,9 +66,9 @@ def _test_phase(loaded: LoadedFile, cases: Sequence[Spec]) -> None:
             return
 
 
-def _benchmark_phase(loaded: LoadedFile, cases: Sequence[Spec]) -> None:
+def _benchmark_phase(examination: Examination, job: CheckJob) -> None:
     """Each benchmark case with new, repeated and recycled inputs, then one of them many times."""
-    examination = Examination(loaded, benchmark=True)
+    loaded = examination.loaded
     states: list[CaseState] = []
 
     def examine(spec: Spec) -> None:
@@ -70,10 +79,10 @@ def _benchmark_phase(loaded: LoadedFile, cases: Sequence[Spec]) -> None:
         if not loaded.machine:
             _probe_time(examination, first)
 
-    examination.run(cases, examine)
+    _run_cases(examination, job, examine)
     if states and not examination.failed:
         probe_state(examination, states)
-    probe_configs(examination, cases)
+    probe_configs(examination, job.cases)
 
 
 def _probe_time(examination: Examination, first: Call) -> None:

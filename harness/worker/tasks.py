@@ -2,7 +2,9 @@
 
 import gc
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from harness.core.errors import Unsupported
@@ -31,10 +33,13 @@ from harness.worker.sweep import sweep
 from harness.worker.timing import time_cases
 
 
-def perform(job: Job, journal: Journal, folder: Path) -> None:
+def perform(
+    job: Job, journal: Journal, folder: Path, use: Callable[[LoadedFile], None] | None = None
+) -> Stop | None:
+    """`use` takes the place of the job's own calls of the file. Returns what cut them short."""
     if isinstance(job, DescribeJob):
         journal.report.gpu = describe_gpu()
-        return
+        return None
     setup = job.setup
     for name, text in setup.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -45,29 +50,33 @@ def perform(job: Job, journal: Journal, folder: Path) -> None:
     if isinstance(job, EvaluatorJob):
         claim_build_folder(setup, purpose)
         evaluate(job, journal, folder, lock.released if lock else nullcontext)
-        return
+        return None
     sys.path.insert(0, str(folder))
     journal.stage("setting up the device")
     machine = open_device(setup, folder, purpose)
     journal.stage("importing reference.py")
     if isinstance(job, AuditJob):
         audit(job, journal)
-        return
+        return None
     reference = Reference(setup.probes, setup.emulated)
     gc.freeze()  # the recycler collects garbage often, and need not walk torch each time
     on_target = real_target(job, machine, journal) if machine and setup.logic_chip else None
+    stopped = None
     with on_target or nullcontext() as target:
         try:
-            _run_file(job, LoadedFile(setup, journal, reference, machine, folder), target)
+            use = use or partial(_run_file, job, target)
+            use(LoadedFile(setup, journal, reference, machine, folder))
         except Stop as stop:
+            stopped = stop
             journal.add(stop.finding)
         except Unsupported as gap:
             journal.add(warning(Kind.UNSUPPORTED, str(gap)))
     if lock:
         journal.report.cold_start_s = max(journal.report.cold_start_s - lock.delay_s, 0)
+    return stopped
 
 
-def _run_file(job: Job, loaded: LoadedFile, target: Target | None) -> None:
+def _run_file(job: Job, target: Target | None, loaded: LoadedFile) -> None:
     match job:
         case CheckJob() if target:
             check_logic(loaded, target, job)

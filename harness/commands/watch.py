@@ -1,0 +1,167 @@
+"""`harness check --watch`: check on every save, and drop a check that a save has outdated."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn, Protocol
+
+from harness.commands.check import choose_variants
+from harness.core.assessment import Assessment
+from harness.core.cases import Case, listed_cases
+from harness.core.errors import HarnessError
+from harness.core.findings import Verdict
+from harness.core.jobs import Phase
+from harness.core.results import Check
+from harness.core.variant import Variant, split_name
+from harness.places.by_case import Scope, check_by_case
+from harness.places.context import Context
+from harness.places.local import LocalPlace
+from harness.places.records import assess
+from harness.workspace.changes import watch_folders
+from harness.workspace.folder import Workspace, find_workspace
+
+
+@dataclass(frozen=True)
+class WatchOptions:
+    names: Sequence[str]
+    newest: bool
+    shapes: Sequence[str]
+    fail_fast: bool
+    fresh: bool
+
+
+class WatchListener(Protocol):
+    def started(self, variant: Variant) -> None: ...
+
+    def previewed(self, case: Case, check: Check) -> None: ...
+
+    def finished(self, assessment: Assessment, is_partial: bool) -> None: ...
+
+    def cancelled(self) -> None: ...
+
+    def refused(self, reason: str) -> None: ...
+
+    def waiting(self) -> None: ...
+
+
+def watch_variants(
+    context: Context,
+    open_place: Callable[[Context], LocalPlace],
+    options: WatchOptions,
+    listener: WatchListener,
+) -> NoReturn:
+    """Wrong arguments raise at once. Later ones, such as a file that has gone, are waited out."""
+    workspace = context.workspace
+    listed_cases(context.problem, options.shapes)
+    paths = [each.path for each in choose_variants(workspace, options.names, options.newest)]
+    folders = {workspace.root, *(each.parent for path in paths for each in (path, path.resolve()))}
+    context.executor.warm_up(open_place(context).emulated)
+    with watch_folders(folders) as changed:
+        session = _Session(context, open_place, options, listener, changed)
+        while True:
+            session.check_what_is_new()
+            session.wait_for_a_save()
+
+
+@dataclass(frozen=True)
+class _Save:
+    """One state of one variant, with the problem that it is to be checked against."""
+
+    modified_ns: int
+    variant: Variant
+    workspace: Workspace
+
+
+class _Outdated(Exception):
+    """A save has arrived."""
+
+
+class _Session:
+    """It is the progress of its own checks, since they report often and can be stopped there."""
+
+    def __init__(
+        self,
+        context: Context,
+        open_place: Callable[[Context], LocalPlace],
+        options: WatchOptions,
+        listener: WatchListener,
+        changed: threading.Event,
+    ) -> None:
+        self._context, self._open_place, self._options = context, open_place, options
+        self._listener, self._changed = listener, changed
+        self._seen = self._look()
+        self._checked: dict[Path, _Save] = {}
+        # The case that last failed, by the name that a variant's versions share.
+        self._suspects: dict[str, Case] = {}
+
+    def step(self, text: str, done: int = 0, total: int = 0) -> None:
+        if self._has_news():
+            raise _Outdated
+        self._context.progress.step(text, done, total)
+
+    def note(self, text: str) -> None:
+        self._context.progress.note(text)
+
+    def check_what_is_new(self) -> None:
+        while not isinstance(self._seen, str):
+            due = [save for save in self._seen if self._checked.get(save.variant.path) != save]
+            if not due:
+                return
+            save = max(due, key=lambda save: save.modified_ns)
+            try:
+                self._check(save)
+            except _Outdated:
+                self._listener.cancelled()
+                continue
+            except HarnessError as refusal:
+                self._listener.refused(str(refusal))
+            self._checked[save.variant.path] = save
+        self._listener.refused(self._seen)
+
+    def wait_for_a_save(self) -> None:
+        self._listener.waiting()
+        while not self._has_news():
+            self._changed.wait()
+
+    def _check(self, save: _Save) -> None:
+        variant, options = save.variant, self._options
+        context = replace(self._context, workspace=save.workspace, progress=self)
+        place = self._open_place(context)
+        family, _ = split_name(variant.name)
+        only = listed_cases(context.problem, options.shapes)
+        scope = Scope(only, options.fail_fast, preview=True, suspect=self._suspects.get(family))
+        failed: list[Case] = []
+
+        def on_preview(case: Case, check: Check) -> None:
+            if check.verdict is Verdict.FAIL:
+                failed.append(case)
+                self._suspects[family] = failed[0]
+            self._listener.previewed(case, check)
+
+        self._listener.started(variant)
+        [check] = check_by_case(place, [variant], scope, options.fresh, on_preview)
+        for case in check.cases:
+            if case.verdict is Verdict.FAIL:
+                failed.append(Case(Phase.BENCHMARK if case.benchmark else Phase.TEST, case.spec))
+                self._suspects[family] = failed[0]
+        if check.verdict is Verdict.PASS:
+            self._suspects.pop(family, None)
+        self._listener.finished(assess(context, place, [variant], [check]), bool(only))
+
+    def _has_news(self) -> bool:
+        """Most changes in a folder are to other files, such as an editor's own."""
+        if not self._changed.is_set():
+            return False
+        self._changed.clear()
+        before, self._seen = self._seen, self._look()
+        return self._seen != before
+
+    def _look(self) -> list[_Save] | str:
+        """What there is to check, or why there is nothing."""
+        try:
+            workspace = find_workspace(self._context.workspace.root)
+            variants = choose_variants(workspace, self._options.names, self._options.newest)
+            return [_Save(each.path.stat().st_mtime_ns, each, workspace) for each in variants]
+        except (HarnessError, OSError) as problem:
+            return str(problem)

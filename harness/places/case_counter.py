@@ -1,0 +1,47 @@
+"""The progress of checks. Each case is counted once, as a worker begins it."""
+
+from dataclasses import dataclass
+
+from harness.core.jobs import CheckJob, Probes, Report, Stage
+from harness.core.problem import label
+from harness.core.progress import Progress
+
+
+@dataclass
+class CountedJob:
+    variant: str
+    job: CheckJob
+    begun: int = 0
+    stage: Stage | None = None
+
+
+class CaseCounter:
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress = progress
+        self.done, self.total = 0, total
+        self._text = ""
+
+    def update(self, counted: CountedJob, report: Report) -> None:
+        """Called again and again while the job runs. Its worker takes the cases in order."""
+        cases, finished = counted.job.cases, len(report.cases)
+        title = f"{counted.variant}, {counted.job.phase} phase"
+        if counted.job.probes is Probes.NONE:
+            title += " (one call)"
+        reached = finished if report.finished else min(finished + 1, len(cases))
+        for spec in cases[counted.begun : reached]:
+            counted.begun += 1
+            self.done += 1
+            self._text = f"{title}: {label(spec)}"
+            self._progress.step(self._text, self.done, self.total)
+        if report.stage != counted.stage:
+            counted.stage = report.stage
+            if finished < len(cases) and label(cases[finished]) not in report.stage.text:
+                title += f", {label(cases[finished])}"
+            self._text = f"{title}: {report.stage.text}"
+        self._progress.step(self._text, self.done, self.total)
+
+    def finish(self, counted: CountedJob, report: Report) -> None:
+        """Cases that were never reached leave the total."""
+        if counted.begun < len(report.cases):
+            self.update(counted, report)
+        self.total -= len(counted.job.cases) - counted.begun
