@@ -156,7 +156,7 @@ def test_diff_shows_the_source_then_what_changed_for_each_case(harness):
     with open_context(harness.folder, Silent()) as context:
         history = History(context.workspace, context.ledger)
         for name, time_ns in (("gemm_v1", 20_000), ("gemm_v2", 10_000)):
-            history.check(variant := history.variant(name), instructions=time_ns)
+            history.check(variant := history.variant(name), estimate_ns=time_ns)
             history.time(variant, [time_ns] * 3)
         history.check(history.variant("wrong_v1"), findings=(error(Kind.MISMATCH, "wrong"),))
 
@@ -164,6 +164,6 @@ def test_diff_shows_the_source_then_what_changed_for_each_case(harness):
 
     assert "-# 'gemm_v1'" in said and "+# 'gemm_v2'" in said
     assert "20.00 us 10.00 us -50.0%, faster" in said
-    assert "4x128x512 wave instructions 20k 10k -50.0% time 20.00 us 10.00 us -50.0%" in said
+    assert "4x128x512 estimate 20.00 us 10.00 us -50% time 20.00 us 10.00 us -50.0%" in said
     document = harness("diff", "wrong", "gemm_v1", "--json").json
     assert (document["old"]["verdict"], document["new"]["verdict"]) == ("fail", "pass")

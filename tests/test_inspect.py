@@ -94,7 +94,7 @@ def test_against_shows_what_changed_and_the_difference_of_the_assembly(harness):
     assert ["waves", "a", "workgroup", "1", "4", "+300%"] in rows
     assert re.search(r"^- +\w+_load_dwordx2 ", run.stdout, re.M)
     assert re.search(r"^\+ +\w+_load_ushort ", run.stdout, re.M)
-    assert re.search(r"sums_v2 runs \d\.\d\d times the wave instructions of sums_v1", run.stdout)
+    assert re.search(r"estimate for sums_v2 is \S+ us against .* too close to estimate", run.stdout)
 
 
 def test_stand_in_kernels_are_labelled_within_100_columns(harness):

@@ -34,6 +34,12 @@ BudgetOption = Annotated[
         f"{default_budget_s(True, False)}, or {default_budget_s(True, True)} with --wait.",
     ),
 ]
+WriteOption = Annotated[
+    bool,
+    typer.Option(
+        "--write", help="On the emulator, write the best-estimated tiles as an unconfirmed version."
+    ),
+]
 
 
 def tune(
@@ -43,6 +49,7 @@ def tune(
     jobs: JobsOption = None,
     ray: RayOption = None,
     wait: WaitOption = False,
+    write: WriteOption = False,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -56,7 +63,7 @@ def tune(
         place = open_place(context, on, UploadOptions(wait=wait, dry_run=dry_run))
         budget = Budget(budget_s or default_budget_s(bool(place.screener), wait), started=started)
         with budget.enforced():
-            tuning = tune_variant(context, place, variant, budget, wait)
+            tuning = tune_variant(context, place, variant, budget, wait, write)
     if as_json:
         print_json(tuning_document(tuning))
     else:

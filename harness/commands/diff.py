@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from harness.core.chips import MI355X
 from harness.core.errors import HarnessError
+from harness.core.estimates import Estimate
 from harness.core.findings import Verdict
-from harness.core.problem import Spec
+from harness.core.problem import Spec, label
 from harness.core.results import Basis, Counts
 from harness.core.standings import Standing, Standings
 from harness.core.variant import Variant
@@ -19,6 +21,7 @@ class CaseFacts:
     verdict: Verdict | None
     counts: Counts | None
     mean_ns: float | None
+    estimate: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Side:
     standing: Standing | None
     # In the order of `Difference.cases`.
     cases: tuple[CaseFacts, ...]
+    estimate: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,9 @@ def diff_variants(context: Context, first: str, second: str | None) -> Differenc
         if check.verdict is not Verdict.UNCHECKED
     ]
     gpu = problem.gpu if problem.gpu in checked or not checked else checked[0]
-    standings = records.standings(gpu, known_timings(context, gpu))
+    timings = known_timings(context, gpu)
+    standings = records.standings(gpu, timings)
+    estimates = records.estimates(timings) if gpu == MI355X.name else {}
     cases = (*((s, False) for s in problem.tests), *((s, True) for s in problem.timed_cases))
 
     def side(variant: Variant) -> Side:
@@ -64,6 +70,7 @@ def diff_variants(context: Context, first: str, second: str | None) -> Differenc
         entries = standings.entries if standings else ()
         standing = next((each for each in entries if each.variant == variant.name), None)
         results = [c for each in (*judgement.failures, *judgement.passes) for c in each.cases]
+        file = estimates.get(variant.name)
         facts = []
         for spec, benchmark in cases:
             own = [each for each in results if (each.spec, each.benchmark) == (spec, benchmark)]
@@ -73,10 +80,12 @@ def diff_variants(context: Context, first: str, second: str | None) -> Differenc
                     next((each.verdict for each in own), None),
                     next((each.counts for each in own if each.counts), None),
                     next((each.mean_ns.value for each in times if each.spec == spec), None),
+                    file.cases[label(spec)] if file and benchmark else None,
                 )
             )
         verdict = judgement.verdict if records.evidence(variant) else None
-        return Side(variant, verdict, judgement.basis, standing, tuple(facts))
+        estimate = file.score if file else None
+        return Side(variant, verdict, judgement.basis, standing, tuple(facts), estimate)
 
     return Difference(gpu, cases, side(old), side(new), standings)
 

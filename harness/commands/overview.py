@@ -1,13 +1,13 @@
 """`harness report`: all that the ledger knows about the workspace as it is now."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from harness.core.file_estimates import FileEstimate, fastest_first
 from harness.core.findings import Verdict
-from harness.core.problem import Problem, Spec
+from harness.core.problem import Problem
 from harness.core.results import Check, Counts, Environment, Method, Timing
 from harness.core.standings import Standings
 from harness.core.uploads import Upload, best_ranked
@@ -24,18 +24,23 @@ from harness.workspace.variants import all_variants
 
 
 @dataclass(frozen=True)
-class Counted:
-    """The emulator's counts for a variant that passed there, for each benchmark case."""
+class Estimated:
+    """A variant that passed on the emulator: its estimate, and each benchmark case's counts."""
 
     variant: str
+    estimate: FileEstimate
     environment: Environment
-    cases: tuple[tuple[Spec, Counts], ...]
+    counts: tuple[Counts, ...]
+
+    @property
+    def named(self) -> tuple[str, FileEstimate]:
+        return self.variant, self.estimate
 
     def total(self, field: str) -> int:
-        return sum(getattr(counts, field) for _, counts in self.cases)
+        return sum(getattr(counts, field) for counts in self.counts)
 
     def worst(self, field: str) -> int:
-        return max(int(getattr(counts, field)) for _, counts in self.cases)
+        return max(int(getattr(counts, field)) for counts in self.counts)
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,8 @@ class Overview:
     verdicts: Sequence[Verdict]
     # One for each environment and method, never compared: the board's GPU first, then the fullest.
     standings: Sequence[Standings]
-    # Fewest instructions first. Those that leave all their work to torch come last.
-    counted: Sequence[Counted]
+    # The lowest estimate first.
+    estimated: Sequence[Estimated]
     # Oldest first, with those of files that have since been edited or removed.
     timings: Sequence[Timing]
     # To any server. Everything else above leaves out what other servers said.
@@ -101,9 +106,7 @@ def gather_overview(context: Context) -> Overview:
         gpu=gpu,
         verdicts=[records.judge(variant, gpu).verdict for variant in variants],
         standings=standings,
-        counted=sorted(
-            _counted(checks), key=lambda each: each.total("wave_instructions") or math.inf
-        ),
+        estimated=list(_estimated(records.estimates(timings), checks)),
         timings=timings,
         uploads=uploads,
         best=best_ranked(to_this_server, problem.gpu, account),
@@ -122,10 +125,12 @@ def _standing(records: Records, variant: Variant) -> list[Check]:
     return [check for check in evidence if id(check) in kept]
 
 
-def _counted(checks: Mapping[str, Sequence[Check]]) -> Iterator[Counted]:
-    for name, each in checks.items():
-        for check in each:
-            cases = tuple((c.spec, c.counts) for c in check.cases if c.benchmark and c.counts)
-            if cases and check.verdict is Verdict.PASS:
-                yield Counted(name, check.environment, cases)
+def _estimated(
+    estimates: Mapping[str, FileEstimate], checks: Mapping[str, Sequence[Check]]
+) -> Iterator[Estimated]:
+    for name in fastest_first(estimates):
+        for check in checks[name]:
+            counts = tuple(case.counts for case in check.cases if case.benchmark and case.counts)
+            if counts and check.verdict is Verdict.PASS:
+                yield Estimated(name, estimates[name], check.environment, counts)
                 break

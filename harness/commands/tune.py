@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from harness.commands.bench import bench_variants
 from harness.commands.check import check_variants
@@ -13,10 +14,12 @@ from harness.core.standings import Standing
 from harness.core.statistics import FEWEST_ROUNDS
 from harness.core.variant import Variant, split_name
 from harness.ledger.lineage import Lineage, set_lineage
+from harness.ledger.uploads import next_run
 from harness.places.context import Context
 from harness.places.place import ROUNDS, Effort, Place
 from harness.popcorn.preflight import source_findings
 from harness.tune.budget import Budget, OutOfTime
+from harness.tune.estimated import decide_by_estimate
 from harness.tune.finals import Decision
 from harness.tune.rationed import search_rationed
 from harness.tune.sweeps import Sweeper
@@ -26,6 +29,8 @@ from harness.workspace.variants import all_variants, write_next_version
 
 # One round of the comparison: two processes, which start the GPU and time every case.
 ROUND_S = 7
+# For checking a version that was written by estimate.
+CHECK_S = 60
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Tuning:
     # Why it ended early.
     interruption: str | None = None
     spent_s: float = 0.0
+    next_run: datetime | None = None
 
     @property
     def result(self) -> Result | None:
@@ -63,7 +69,9 @@ class Tuning:
                 return Exit.FAILED
         if self.place.plan:
             return Exit.OK
-        if self.child:
+        if self.child and not self.place.measures_time:
+            concluded = self.result is not None and self.result.verdict is Verdict.PASS
+        elif self.child:
             concluded = self.standing(self.child) is not None
         elif self.place.measures_time:
             concluded = self.was_decided
@@ -78,8 +86,14 @@ class Tuning:
 
 
 def tune_variant(
-    context: Context, place: Place, variant: Variant, budget: Budget, wait: bool = False
+    context: Context,
+    place: Place,
+    variant: Variant,
+    budget: Budget,
+    wait: bool = False,
+    write: bool = False,
 ) -> Tuning:
+    """Where no time is measured, a version is written only with `write`."""
     for finding in source_findings(variant, context.problem):
         if finding.severity is Severity.ERROR:
             raise Refused(f"cannot tune {variant.name}: {finding.message}")
@@ -93,18 +107,30 @@ def tune_variant(
         elif place.measures_time:
             tuning.decisions = search_timed(sweeper)
         else:
-            with suppress(OutOfTime):  # nothing follows the search, so this is a normal end
-                search_untimed(sweeper)
-        tuning.child = _write_child(context, tuning.search, tuning.decisions)
+            _search_by_estimate(sweeper, min(CHECK_S, budget.left_s / 2) if write else 0)
+            if write:
+                tuning.decisions = [decide_by_estimate(shape) for shape in tuning.search.shapes]
+        origin = "tune" if place.measures_time else "estimate"
+        tuning.child = _write_child(context, tuning.search, tuning.decisions, origin)
         if tuning.child:
             _compare(context, tuning, [tuning.child, variant], budget)
     except OutOfTime:
         tuning.interruption = "the budget ran out"
     tuning.spent_s = budget.spent_s
+    tuning.next_run = next_run(context.ledger, context.problem.board)
     return tuning
 
 
-def _write_child(context: Context, search: Search, decisions: Sequence[Decision]) -> Variant | None:
+def _search_by_estimate(sweeper: Sweeper, reserve_s: float) -> None:
+    """Running out of time is its normal end."""
+    budget = sweeper.budget
+    with suppress(OutOfTime), budget.reserving(reserve_s):
+        search_untimed(sweeper, 0.9 * (budget.left_s - reserve_s))
+
+
+def _write_child(
+    context: Context, search: Search, decisions: Sequence[Decision], origin: str
+) -> Variant | None:
     """The version with the chosen tiles, or None if they are all the file's own."""
     parent = search.variant
     source = search.source_with(enumerate(decision.tile for decision in decisions))
@@ -114,12 +140,15 @@ def _write_child(context: Context, search: Search, decisions: Sequence[Decision]
         if existing.source == source and existing.name != parent.name:
             return existing
     child = write_next_version(context.workspace, split_name(parent.name)[0], source)
-    set_lineage(context.ledger, child.name, Lineage(parent.name, "tune"))
+    set_lineage(context.ledger, child.name, Lineage(parent.name, origin))
     return child
 
 
 def _compare(context: Context, tuning: Tuning, pair: Sequence[Variant], budget: Budget) -> None:
     place = tuning.place
+    if not place.measures_time:
+        tuning.assessment = check_variants(context, place, pair[:1])
+        return
     tuning.assessment = check_variants(context, place.screener or place, pair)
     if tuning.assessment.results[0].verdict is not Verdict.FAIL:
         rounds = min(max(int(budget.left_s / ROUND_S), FEWEST_ROUNDS), ROUNDS)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from harness.core.errors import HarnessError
+from harness.core.estimates import Estimate
 from harness.core.findings import Verdict
 from harness.core.problem import Problem
 from harness.core.results import Basis, Method, Timing
@@ -42,6 +43,8 @@ class Version:
     basis: Basis | None
     # Whether the file has changed since it was last checked.
     edited: bool
+    # For the MI355X.
+    estimate: Estimate | None
     best: BestTime | None
     note: str | None
     # When its file was last written (Unix time).
@@ -89,8 +92,10 @@ def list_versions(context: Context, word: str = "") -> list[Version]:
     records = Records(context, variants)
     checked, lineage = last_checked_hashes(ledger), all_lineage(ledger)
     timings = defaultdict(list)
-    for timing in known_timings(context):
+    known = known_timings(context)
+    for timing in known:
         timings[timing.source_hash].append(timing)
+    estimates = {name: file.score for name, file in records.estimates(known).items()}
     return [
         Version(
             variant,
@@ -98,6 +103,7 @@ def list_versions(context: Context, word: str = "") -> list[Version]:
             lineage.get(variant.name),
             *_verdict(records, variant, problem),
             edited=checked.get(variant.name, variant.digest) != variant.digest,
+            estimate=estimates.get(variant.name),
             best=_best_time(timings[variant.digest], problem),
             note=notes.get(variant.name),
             changed_s=variant.path.stat().st_mtime,

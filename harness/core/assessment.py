@@ -1,10 +1,11 @@
 """What a command found out about some variants, in the light of all the evidence."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from harness.core.errors import Exit
+from harness.core.file_estimates import FileEstimate
 from harness.core.findings import Finding, Kind, Verdict
 from harness.core.results import Basis, Check, Environment
 from harness.core.standings import Standings
@@ -51,6 +52,8 @@ class Assessment:
     plan: Sequence[PlannedUpload] | None = None
     # When the board allows a run again, if its quota is used up.
     next_run: datetime | None = None
+    # By variant name, from the emulator. They name no winner.
+    estimates: Mapping[str, FileEstimate] = field(default_factory=dict)
 
     def status(self, named: bool = True) -> Exit:
         """All is well if nothing has failed and the place did all that was asked of it.

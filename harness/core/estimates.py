@@ -30,7 +30,7 @@ class Estimate:
     error: float = MODEL_ERROR
     # Why the error is above the model's own.
     doubts: tuple[str, ...] = ()
-    # What an empty kernel, or the memory alone, would take.
+    # The range goes no lower: for one call, what an empty kernel or the memory alone would take.
     floor_ns: float = 0.0
 
     @property

@@ -71,7 +71,7 @@ class Corrector:
             if same and name in same[0].measured_ns:
                 cases[name] = replace(cases[name], error=MEASURED_ERROR, doubts=())
             teachers.update(other.variant for other in nearest)
-        score = _score(list(cases.values()), self._ranking)
+        score = estimated_score(list(cases.values()), self._ranking)
         model_ns = file.score_ns(self._ranking)
         measured_ns = itself.measured_score_ns if itself else None
         return FileEstimate(score, cases, model_ns, measured_ns, tuple(sorted(teachers)))
@@ -104,10 +104,10 @@ def too_close_to_estimate(estimates: Mapping[str, FileEstimate]) -> list[str]:
     return close if len(close) > 1 else []
 
 
-def _score(cases: Sequence[Estimate], ranking: Ranking) -> Estimate:
+def estimated_score(cases: Sequence[Estimate], ranking: Ranking) -> Estimate:
     """The cases' errors are taken to fall the same way, as they come from one model."""
     time_ns = ranking.score([each.time_ns for each in cases])
     high_ns = ranking.score([each.range_ns[1] for each in cases])
     doubts = dict.fromkeys(doubt for each in cases for doubt in each.doubts)
-    floor_ns = ranking.score([each.floor_ns for each in cases])
+    floor_ns = ranking.score([each.range_ns[0] for each in cases])
     return Estimate(time_ns, high_ns / time_ns - 1, tuple(doubts), floor_ns)

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from harness.core.assessment import Assessment, result_of
+from harness.core.chips import MI355X
+from harness.core.file_estimates import FileEstimate
 from harness.core.findings import Kind, Verdict
 from harness.core.results import Basis, Check, Timing
 from harness.core.standings import Standings, rank
@@ -14,9 +16,10 @@ from harness.core.variant import Variant
 from harness.core.verdict import Judgement, judge
 from harness.ledger.checks import find_checks
 from harness.ledger.timings import find_timings
-from harness.ledger.uploads import find_uploads
+from harness.ledger.uploads import find_uploads, next_run
 from harness.places.board.evidence import evidence_of
 from harness.places.context import Context
+from harness.places.estimates import estimate_variants
 from harness.places.place import Place
 from harness.popcorn.account import configured_url
 
@@ -26,7 +29,7 @@ class Records:
 
     def __init__(self, context: Context, variants: Sequence[Variant]) -> None:
         ledger, problem = context.ledger, context.problem
-        self.variants = variants
+        self.variants, self.problem, self._context = variants, problem, context
         sources = {variant.digest for variant in variants}
         found = find_checks(ledger, problem.digest, sources)
         for upload in reversed(find_uploads(ledger, problem.board, configured_url())):
@@ -48,6 +51,14 @@ class Records:
     def standings(self, gpu: str, timings: Iterable[Timing]) -> Standings | None:
         return standings_of(((v, self.judge(v, gpu).verdict) for v in self.variants), timings)
 
+    def estimates(self, timings: Iterable[Timing] | None = None) -> dict[str, FileEstimate]:
+        """By name, for those that have not failed. `timings` are the known ones, if at hand."""
+        judgements = {variant.name: self.judge(variant, MI355X.name) for variant in self.variants}
+        passes = {name: each.passes for name, each in judgements.items() if not each.failures}
+        if timings is None:
+            timings = known_timings(self._context, MI355X.name)
+        return estimate_variants(self._context, passes, timings)
+
 
 def assess(
     context: Context,
@@ -66,7 +77,12 @@ def assess(
     # The emulator speaks for each file's own GPU, which need not be the workspace's.
     environments = {check.environment for check in checks}
     environment = environments.pop() if len(environments) == 1 else place.environment
-    return Assessment(environment, results, standings, place.plan)
+    estimates = {}
+    if any(check.environment.basis is Basis.MACHINE_CODE for check in checks):
+        alive = {r.variant.name: [r.check] for r in results if r.verdict is not Verdict.FAIL}
+        estimates = estimate_variants(context, alive, known_timings(context, MI355X.name))
+    resume = next_run(context.ledger, context.problem.board)
+    return Assessment(environment, results, standings, place.plan, resume, estimates)
 
 
 def standings_of(

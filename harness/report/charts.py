@@ -1,16 +1,17 @@
 """The geometry of the page's charts. Lengths are percentages, so a chart fits any screen."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from harness.commands.overview import Counted
+from harness.core.estimates import Estimate
+from harness.core.file_estimates import FileEstimate
 from harness.core.problem import label
 from harness.core.standings import Standings
 from harness.core.statistics import Interval
 from harness.core.variant import split_name
-from harness.report.terminal import duration, quantity
+from harness.report.terminal import duration
 
 # A small chart shows this many variants, the best of its own case. Tables hold the rest.
 PANEL_BARS = 8
@@ -25,7 +26,7 @@ Format: TypeAlias = Callable[[float], str]
 class Bar:
     name: str
     text: str
-    # The interval in words; empty for an exact count.
+    # The interval in words; empty if it is a point.
     interval: str
     length: float
     low: float
@@ -70,38 +71,33 @@ def score_trends(standings: Standings) -> list[Trend]:
     return _trends(_scores(standings), duration)
 
 
-def instruction_bars(counted: Iterable[Counted]) -> list[Bar]:
-    return _bars(_instructions(counted), _count)
+def estimate_bars(estimates: Mapping[str, FileEstimate]) -> list[Bar]:
+    return _bars(_estimated_scores(estimates), duration)
 
 
-def instruction_panels(counted: Iterable[Counted]) -> list[Panel]:
+def estimate_panels(estimates: Mapping[str, FileEstimate]) -> list[Panel]:
     cases: dict[tuple[int, str], dict[str, Interval]] = defaultdict(dict)
-    for each in counted:
-        for at, (spec, counts) in enumerate(each.cases):
-            if counts.wave_instructions:
-                cases[at, label(spec)][each.variant] = _exact(counts.wave_instructions)
-    return _panels(cases, _count)
+    for name, file in estimates.items():
+        for at, (case, estimate) in enumerate(file.cases.items()):
+            cases[at, f"{case}, estimate"][name] = _range(estimate)
+    return _panels(cases, duration)
 
 
-def instruction_trends(counted: Iterable[Counted]) -> list[Trend]:
-    values = {name: each for name, each in _instructions(counted).items() if each.value}
-    return _trends(values, _count)
+def estimate_trends(estimates: Mapping[str, FileEstimate]) -> list[Trend]:
+    trends = _trends(_estimated_scores(estimates), duration)
+    return [replace(trend, family=f"{trend.family}, estimate") for trend in trends]
 
 
 def _scores(standings: Standings) -> dict[str, Interval]:
     return {entry.variant: entry.score_ns for entry in standings.entries}
 
 
-def _instructions(counted: Iterable[Counted]) -> dict[str, Interval]:
-    return {each.variant: _exact(each.total("wave_instructions")) for each in counted}
+def _estimated_scores(estimates: Mapping[str, FileEstimate]) -> dict[str, Interval]:
+    return {name: _range(file.score) for name, file in estimates.items()}
 
 
-def _exact(value: float) -> Interval:
-    return Interval(value, value, value)
-
-
-def _count(value: float) -> str:
-    return quantity(round(value))
+def _range(estimate: Estimate) -> Interval:
+    return Interval(estimate.time_ns, *estimate.range_ns)
 
 
 def _bars(values: Mapping[str, Interval], show: Format, floor: float | None = None) -> list[Bar]:

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 
 from rich.text import Text
 
@@ -10,6 +9,7 @@ from harness.commands.diff import CaseFacts, Difference, Side
 from harness.core.problem import label
 from harness.core.results import Counts
 from harness.core.variant import Variant
+from harness.report.estimates import comparison_cells, counts_document, estimate_document
 from harness.report.terminal import duration, plain, print_table, quantity, say, verdict_text
 from harness.report.wording import METHOD_NAMES, place_name
 
@@ -44,6 +44,8 @@ def print_difference(difference: Difference) -> None:
         gap = new.standing.gap if new.standing else None
         change = f"{gap.ratio.value - 1:+.1%}, {gap.call}" if gap else ""
         rows.append(("score", "", *(duration(each) if each else "" for each in scores), change))
+    if old.estimate and new.estimate:
+        rows.append(("estimate", "", *comparison_cells(old.estimate, new.estimate)))
     for (spec, _), before, after in zip(difference.cases, old.cases, new.cases, strict=True):
         for at, row in enumerate(_changes(before, after)):
             rows.append(("" if at else label(spec), *row))
@@ -71,7 +73,8 @@ def difference_document(difference: Difference) -> dict[str, object]:
             "verdict": each.verdict,
             "basis": each.basis,
             "score_ns": each.standing and each.standing.score_ns.value,
-            "cases": [{"spec": s, "benchmark": b, **asdict(facts)} for (s, b), facts in cases],
+            **estimate_document(each.estimate),
+            "cases": [{"spec": s, "benchmark": b, **_facts(facts)} for (s, b), facts in cases],
         }
 
     return {
@@ -80,6 +83,15 @@ def difference_document(difference: Difference) -> dict[str, object]:
         "old": side(old),
         "new": side(new),
         "comparison": gap and {"call": gap.call, "ratio": gap.ratio.value},
+    }
+
+
+def _facts(facts: CaseFacts) -> dict[str, object]:
+    return {
+        "verdict": facts.verdict,
+        "counts": counts_document(facts.counts),
+        "mean_ns": facts.mean_ns,
+        **estimate_document(facts.estimate),
     }
 
 
@@ -97,6 +109,8 @@ def _changes(old: CaseFacts, new: CaseFacts) -> Iterator[tuple[object, ...]]:
             before, after = count(old.counts), count(new.counts)
             if before != after:
                 yield name, quantity(before, unit), quantity(after, unit), _change(before, after)
+    if old.estimate and new.estimate and old.estimate != new.estimate:
+        yield "estimate", *comparison_cells(old.estimate, new.estimate)
     if old.mean_ns and new.mean_ns:
         yield (
             "time",

@@ -5,14 +5,21 @@ from dataclasses import asdict
 
 from harness.commands.versions import Version
 from harness.core.assessment import Assessment, Result
+from harness.core.file_estimates import FileEstimate, too_close_to_estimate
 from harness.core.results import CaseResult
 from harness.core.standings import Standing
 from harness.core.statistics import Interval
 from harness.core.uploads import PlannedUpload
+from harness.report.estimates import (
+    case_estimate,
+    correction_document,
+    counts_document,
+    estimate_document,
+)
 
 
 def assessment_document(assessment: Assessment) -> dict[str, object]:
-    standings = assessment.standings
+    standings, estimates = assessment.standings, assessment.estimates
     entries = {entry.variant: entry for entry in standings.entries} if standings else {}
     return {
         "on": assessment.environment.on,
@@ -22,7 +29,11 @@ def assessment_document(assessment: Assessment) -> dict[str, object]:
         "floor_ns": standings and standings.floor_ns,
         "winner": standings and standings.winner,
         "contenders": [entry.variant for entry in standings.contenders] if standings else [],
-        "results": [_result(each, entries.get(each.variant.name)) for each in assessment.results],
+        "too_close_to_estimate": too_close_to_estimate(estimates),
+        "results": [
+            _result(each, entries.get(each.variant.name), estimates.get(each.variant.name))
+            for each in assessment.results
+        ],
         "next_run": assessment.next_run and assessment.next_run.isoformat(),
         **plan_document(assessment.plan),
     }
@@ -60,6 +71,7 @@ def versions_document(versions: Sequence[Version]) -> dict[str, object]:
                 "basis": version.basis,
                 "note": version.note,
                 "edited": version.edited,
+                "estimate_ns": version.estimate and version.estimate.time_ns,
                 "best": version.best and asdict(version.best),
             }
             for version in versions
@@ -67,7 +79,9 @@ def versions_document(versions: Sequence[Version]) -> dict[str, object]:
     }
 
 
-def _result(result: Result, entry: Standing | None) -> dict[str, object]:
+def _result(
+    result: Result, entry: Standing | None, estimate: FileEstimate | None
+) -> dict[str, object]:
     variant, check = result.variant, result.check
     gap = entry.gap if entry else None
     return {
@@ -80,15 +94,19 @@ def _result(result: Result, entry: Standing | None) -> dict[str, object]:
         "interval_ns": _bounds(entry.score_ns if entry else None),
         "rounds": entry.rounds if entry else 0,
         "comparison": gap and {"call": gap.call, "ratio": gap.ratio.value},
+        **estimate_document(estimate.score if estimate else None),
+        "estimate_correction": correction_document(estimate),
         "cold_start_s": check.cold_start_s,
         "findings": [asdict(finding) for finding in result.findings],
-        "cases": [_case(case, entry) for case in check.cases],
+        "cases": [_case(case, entry, estimate) for case in check.cases],
         "stdout": check.stdout,
         "stderr": check.stderr,
     }
 
 
-def _case(case: CaseResult, entry: Standing | None) -> dict[str, object]:
+def _case(
+    case: CaseResult, entry: Standing | None, estimate: FileEstimate | None
+) -> dict[str, object]:
     timed = entry.cases if entry and case.benchmark else ()
     mean_ns = next((each.mean_ns for each in timed if each.spec == case.spec), None)
     return {
@@ -97,7 +115,8 @@ def _case(case: CaseResult, entry: Standing | None) -> dict[str, object]:
         "verdict": case.verdict,
         "mean_ns": mean_ns and mean_ns.value,
         "interval_ns": _bounds(mean_ns),
-        "counts": case.counts and asdict(case.counts),
+        **estimate_document(case_estimate(case, estimate)),
+        "counts": counts_document(case.counts),
     }
 
 

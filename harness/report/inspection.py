@@ -9,16 +9,26 @@ from rich.text import Text
 from harness.commands.inspect import InspectedCase, Inspection, instruction_ratio
 from harness.core.assessment import Assessment, Result
 from harness.core.chips import MI355X
-from harness.core.problem import label
+from harness.core.estimates import CallEstimate, Estimate
+from harness.core.file_estimates import estimated_score
+from harness.core.problem import Ranking, label
 from harness.core.profile import Profile, Unit
 from harness.report.assessment import print_findings
+from harness.report.estimates import (
+    change_text,
+    comparison_cells,
+    counts_document,
+    estimate_document,
+    parts_text,
+    range_text,
+)
 from harness.report.target_code import (
     DIFF_STYLES,
     print_target_code,
     target_kernel_document,
     target_launch_document,
 )
-from harness.report.terminal import plain, print_table, quantity, say, verdict_text
+from harness.report.terminal import duration, plain, print_table, quantity, say, verdict_text
 
 _NAME_WIDTH = 60
 _UNIT_NAMES = {unit: "LDS" if unit is Unit.LDS else str(unit) for unit in Unit}
@@ -40,7 +50,8 @@ def print_inspections(inspections: Sequence[Inspection], assembly: bool, verbose
             _print_case(case, assembly)
     else:
         _print_comparison(inspections[0], inspections[1], assembly)
-    say("These are counts, not times. Bytes are what the lanes ask for, before any cache.", "dim")
+    say("An estimate is a model's, and no measurement. The other figures are exact counts.", "dim")
+    say("Bytes are what the lanes ask for, before any cache.", "dim")
     if any(case.counts and case.counts.torch_ops for case in cases):
         say("Torch operators launch kernels of their own on a GPU, which are not counted.", "dim")
     if any(profile.launch.from_standin for case in cases for profile in case.profiles):
@@ -63,6 +74,7 @@ def inspection_document(inspections: Sequence[Inspection], assembly: bool) -> di
                 "verdict": each.verdict,
                 "basis": each.check.environment.basis if each.check.cases else None,
                 "score_ns": None,
+                **estimate_document(_mean_estimate(each)),
                 "findings": [asdict(finding) for finding in each.check.findings],
                 "cases": [_case_document(case, assembly) for case in each.cases],
                 "target_kernels": [
@@ -86,6 +98,8 @@ def _print_case(case: InspectedCase, assembly: bool) -> None:
         if moved and least:
             excess = f"{moved / least:.2f} times the minimum of {quantity(least, 'B')}"
             say(f"  {quantity(moved, 'B')} moved, {excess}")
+        if counts.estimate:
+            _print_estimate(counts.estimate, counts.launches + counts.torch_ops)
     for profile in case.profiles:
         say()
         say(f"  {_title(profile)}", "bold")
@@ -94,6 +108,15 @@ def _print_case(case: InspectedCase, assembly: bool) -> None:
         if assembly:
             _print_listing(profile)
     say()
+
+
+def _print_estimate(estimate: CallEstimate, launches: int) -> None:
+    say(f"  estimate {duration(estimate.time_ns)} ({range_text(estimate)})", "bold")
+    say(f"    of the estimate: {parts_text(estimate)}")
+    for doubt in estimate.doubts:
+        say(f"    a wider range, as {doubt}")
+    if launches > 1:
+        say(f"    each of its {launches} launches costs microseconds: do more in fewer")
 
 
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
@@ -119,6 +142,9 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "main loop", "none"
     yield "reads", _traffic(launch.bytes_read, profile.loads, waves, "loads")
     yield "writes", _traffic(launch.bytes_written, profile.stores, waves, "stores")
+    yield "estimate", f"{duration(launch.estimate_ns)} of the call's"
+    for at, advice in enumerate(launch.advice):
+        yield "" if at else "to shorten", advice
 
 
 def _print_listing(profile: Profile) -> None:
@@ -141,6 +167,8 @@ def _print_comparison(new: Inspection, old: Inspection, assembly: bool) -> None:
         rows: list[tuple[object, ...]] = [
             ("  verdict", verdict_text(before.verdict), verdict_text(after.verdict))
         ]
+        if (earlier := _estimate(before)) and (later := _estimate(after)):
+            rows.append(("  estimate", *comparison_cells(earlier, later)))
         for name, unit in was | now:
             values = was.get((name, unit)), now.get((name, unit))
             if any(values) or name == "spills":
@@ -153,9 +181,23 @@ def _print_comparison(new: Inspection, old: Inspection, assembly: bool) -> None:
         if assembly:
             _print_difference(names, before, after)
         say()
-    if ratio := instruction_ratio(new, old):
+    if (old_mean := _mean_estimate(old)) and (new_mean := _mean_estimate(new)):
+        both = f"{duration(new_mean.time_ns)} against {duration(old_mean.time_ns)} for {names[0]}"
         mean = " (geometric mean)" if new.cases[1:] else ""
-        say(f"{names[1]} runs {ratio:.2f} times the wave instructions of {names[0]}{mean}.", "bold")
+        change = change_text(new_mean, old_mean)
+        say(f"The estimate for {names[1]} is {both}{mean}: {change}.", "bold")
+
+
+def _estimate(case: InspectedCase) -> CallEstimate | None:
+    return case.counts.estimate if case.counts else None
+
+
+def _mean_estimate(inspection: Inspection) -> Estimate | None:
+    """None unless every case has one."""
+    estimates = [each for each in map(_estimate, inspection.cases) if each]
+    if not estimates or len(estimates) < len(inspection.cases):
+        return None
+    return estimated_score(estimates, Ranking.GEOM)
 
 
 def _measures(case: InspectedCase) -> dict[tuple[str, str], int]:
@@ -214,11 +256,14 @@ def _assembly(profile: Profile) -> Iterator[str]:
 
 
 def _case_document(case: InspectedCase, assembly: bool) -> dict[str, object]:
+    estimate = _estimate(case)
     return {
         "spec": case.spec,
         "verdict": case.verdict,
         "mean_ns": None,
-        "counts": case.counts and asdict(case.counts),
+        **estimate_document(estimate),
+        "estimate_parts": estimate and asdict(estimate.parts),
+        "counts": counts_document(case.counts),
         "launches": [_launch_document(profile, assembly) for profile in case.profiles],
         "target_launches": [target_launch_document(it, assembly) for it in case.target_launches],
     }

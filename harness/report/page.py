@@ -11,9 +11,10 @@ from harness.core.problem import label
 from harness.core.results import Environment
 from harness.core.statistics import INTERVAL_LEVEL
 from harness.core.variant import split_name
-from harness.report import charts
+from harness.report import charts, estimates
 from harness.report.difference import source_difference
 from harness.report.terminal import duration, plain, quantity
+from harness.report.versions import ORIGINS
 from harness.report.wording import METHOD_NAMES, extent, outcome_of, place_name
 
 # Rows of a table that are shown before it has to be opened.
@@ -46,11 +47,13 @@ def render_page(overview: Overview) -> str:
     }
     templates.globals |= {
         "charts": charts,
+        "estimates": estimates,
         "INTERVAL_LEVEL": INTERVAL_LEVEL,
         "MOST_DIFF_LINES": MOST_DIFF_LINES,
         "MOST_ROWS": MOST_ROWS,
         "NO_VERDICT_KINDS": NO_VERDICT_KINDS,
         "OPEN_ROWS": OPEN_ROWS,
+        "ORIGINS": ORIGINS,
     }
     # Each variant's score in the first standings that has it.
     scores = {

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from harness.commands.tune import Tuning
 from harness.core.findings import Verdict
@@ -11,8 +10,10 @@ from harness.core.problem import label
 from harness.core.statistics import Gap, Speed
 from harness.report.assessment import print_plan
 from harness.report.documents import assessment_document, plan_document
-from harness.report.terminal import duration, print_finding, print_table, quantity, say
+from harness.report.estimates import change_text, counts_document, estimate_document, range_text
+from harness.report.terminal import duration, print_finding, print_table, say
 from harness.report.wording import place_name
+from harness.tune.estimated import decide_by_estimate
 from harness.tune.finals import Decision
 from harness.tune.trials import Fate, ShapeSearch, Trial
 
@@ -29,9 +30,8 @@ def print_tuning(tuning: Tuning) -> None:
         say("What follows that upload depends on its times.")
         return
     if not tuning.place.measures_time:
-        _print_counts(tuning)
-        say("\nCounts are not times, so there is no winner and no new version. For those, tune")
-        say("on a machine with a GPU, or with `--on remote`, which reuses these verdicts.")
+        _print_estimates(tuning)
+        _print_estimated_conclusion(tuning)
         return
     if tuning.decisions:
         rows = map(_decision_row, search.shapes, tuning.decisions)
@@ -54,8 +54,10 @@ def tuning_document(tuning: Tuning) -> dict[str, object]:
         "parent": search.variant.name,
         "written": child and child.name,
         "path": child and child.path,
+        "unconfirmed": bool(child) and not standing,
         "gain": _gap_document(standing.gap if standing else None),
         "interruption": tuning.interruption,
+        "next_run": tuning.next_run and tuning.next_run.isoformat(),
         "spent_s": tuning.spent_s,
         "shapes": list(map(_shape_document, search.shapes, decisions)),
     }
@@ -76,25 +78,51 @@ def _print_fates(tuning: Tuning) -> None:
             say(f"The file's own tile for {label(shape.spec)}: {own.reason}", "yellow")
 
 
-def _print_counts(tuning: Tuning) -> None:
+def _print_estimates(tuning: Tuning) -> None:
     rows = []
     for shape in tuning.search.shapes:
-        for place, trial in enumerate(shape.leanest):
-            own = trial.tile == shape.row.current
-            if trial.counts and (own or place < LISTED_TILES):
-                counts, values = trial.counts, shape.row.values(trial.tile)
-                tile = " ".join(f"{name}={value}" for name, value in values.items())
-                rows.append(
-                    (
-                        "" if place else label(shape.spec),
-                        quantity(counts.wave_instructions),
-                        quantity(counts.bytes_read + counts.bytes_written, "B"),
-                        counts.registers,
-                        counts.launches,
-                        f"{tile} (the file's own)" if own else tile,
-                    )
+        own = shape.trials.get(shape.row.current)
+        listed = shape.by_estimate[:LISTED_TILES]
+        if own and own not in listed:
+            listed.append(own)
+        for place, trial in enumerate(listed):
+            if not (trial.counts and trial.estimate):
+                continue
+            against = "the file's own" if trial is own else ""
+            if own and own.estimate and trial is not own:
+                against = change_text(trial.estimate, own.estimate)
+            values = shape.row.values(trial.tile)
+            rows.append(
+                (
+                    "" if place else label(shape.spec),
+                    duration(trial.estimate.time_ns),
+                    range_text(trial.estimate),
+                    against,
+                    trial.counts.launches,
+                    " ".join(f"{name}={value}" for name, value in values.items()),
                 )
-    print_table(("shape", ">wave instr.", ">moved", ">registers", ">launches", "tile"), rows)
+            )
+    print_table(("shape", ">estimate", ">range", "against the file's", ">launches", "tile"), rows)
+    doubts = {doubt for t in tuning.search.trials if t.estimate for doubt in t.estimate.doubts}
+    for doubt in sorted(doubts):
+        say(f"Some ranges are wider, as {doubt}.", "dim")
+    say()
+
+
+def _print_estimated_conclusion(tuning: Tuning) -> None:
+    shapes, name = tuning.search.shapes, tuning.search.variant.name
+    better = [label(s.spec) for s in shapes if decide_by_estimate(s).tile != s.row.current]
+    if tuning.child:
+        say(f"Unconfirmed: the new tiles for {', '.join(better)} rest on estimates alone.", "bold")
+        _print_conclusion(tuning)
+    elif better:
+        say(f"By estimate, other tiles are better for {', '.join(better)}.", "bold")
+        say("`--write` writes them into a new version, marked as unconfirmed.")
+    else:
+        beyond = "by more than the model's error"
+        say(f"No tile is estimated to beat those of {name} {beyond}: no new version.", "bold")
+    say("An estimate names no winner. For times, tune on a machine with the GPU, or with")
+    say("`--on remote`, which spends its runs in the order of these estimates.")
 
 
 def _decision_row(shape: ShapeSearch, decision: Decision) -> tuple[object, ...]:
@@ -134,7 +162,8 @@ def _print_conclusion(tuning: Tuning) -> None:
     elif tuning.assessment and tuning.assessment.results[-1].verdict is Verdict.FAIL:
         say(f"{parent.name} fails its own, so there is nothing to compare with.")
     else:
-        command = f"harness bench {parent.name} {child.name} --on {tuning.place.environment.on}"
+        on = tuning.place.environment.on if tuning.place.measures_time else "remote"
+        command = f"harness bench {parent.name} {child.name} --on {on}"
         say(f"The gain is not confirmed: run `{command}`.")
 
 
@@ -145,7 +174,7 @@ def _gain(gap: Gap) -> str:
 
 
 def _shape_document(shape: ShapeSearch, decision: Decision | None) -> dict[str, object]:
-    ranked = {t.tile: t for t in (*shape.fastest, *shape.leanest, *shape.trials.values())}
+    ranked = {t.tile: t for t in (*shape.fastest, *shape.by_estimate, *shape.trials.values())}
     return {
         "spec": shape.spec,
         "space": shape.row.size,
@@ -164,7 +193,8 @@ def _trial_document(shape: ShapeSearch, trial: Trial) -> dict[str, object]:
         "fate": trial.fate,
         "reason": trial.reason,
         "mean_ns": trial.time_ns,
-        "counts": trial.counts and asdict(trial.counts),
+        **estimate_document(trial.estimate),
+        "counts": counts_document(trial.counts),
         "spent_s": trial.spent_s,
     }
 

@@ -10,6 +10,8 @@ from harness.report.terminal import duration, one_row, print_table, say, verdict
 # A longer list is cut down to the versions most worth a look.
 SHOWN_VERSIONS = 50
 SHOWN_NOTE_CHARACTERS = 80
+# What follows a version's parent.
+ORIGINS = {"tune": " (tuned)", "estimate": " (tuned by estimate, unconfirmed)"}
 
 
 def print_new_version(variant: Variant, parent: Variant | None) -> None:
@@ -28,7 +30,7 @@ def print_versions(versions: Sequence[Version], whole: bool) -> None:
         say("There are no variants yet. `harness new NAME` starts one.")
         return
     shown = versions if whole else _worth_a_look(versions)
-    headings = ["variant", "for", "parent", "verdict", "basis", ">best time", "on"]
+    headings = ["variant", "for", "parent", "verdict", "basis", ">estimate", ">best time", "on"]
     if any(version.note for version in shown):
         headings.append("note")
     print_table(headings, (_row(version, whole)[: len(headings)] for version in shown))
@@ -66,9 +68,10 @@ def _row(version: Version, whole: bool) -> tuple[object, ...]:
     return (
         version.variant.name,
         " ".join(version.gpus),
-        f"{parent} (tuned)" if lineage and lineage.origin == "tune" else parent,
+        parent + ORIGINS.get(lineage.origin, "") if lineage else "",
         verdict,
         version.basis or "",
+        duration(version.estimate.time_ns) if version.estimate else "",
         duration(best.score_ns) if best else "",
         best.gpu if best else "",
         note,

@@ -10,16 +10,20 @@ from harness.core.statistics import OCCASION_NOISE
 from harness.core.tiles import Tile
 from harness.places.place import Place, TileLimits
 from harness.tune.budget import RATIONED_SEARCH_S, WAIT_AND_RUN_S
-from harness.tune.finals import Decision, decide
+from harness.tune.estimated import is_estimated_slower
+from harness.tune.finals import Decision, decide, own_tile_runs
 from harness.tune.study import propose
 from harness.tune.sweeps import SAMPLES, Sweeper, pack
 from harness.tune.trials import Fate, Search, ShapeSearch, Trial, open_search
+from harness.tune.waves import search_untimed
 
 # Boards allow about six runs an hour, and the last is for the new version.
 SEARCH_RUNS = 5
 # Of the budget, for checking the new version and timing it.
 CLOSING_SHARE = 0.2
-# The screener tries this many tiles of a shape at a time, and the leanest sound one gets a run.
+# Before any tile but the file's own gets a run, the screener searches by estimate for this long.
+SURVEY_SHARE, LONGEST_SURVEY_S = 0.05, 120
+# After that it tries this many more of a shape before each run.
 SHORTLIST = 4
 # The screener's gaps are not a tile's fault, so the place itself gets to judge those.
 _WORTH_SENDING = (Fate.SOUND, Fate.UNCHECKED)
@@ -47,8 +51,11 @@ def search_rationed(
 
 
 def _search(sweeper: Sweeper, pruner: Sweeper | None, most_runs: float) -> str | None:
-    search, runs = sweeper.search, 0
+    search, runs, is_surveyed = sweeper.search, 0, False
     while runs < most_runs:
+        if pruner and not is_surveyed and all(s.row.current in s.trials for s in search.shapes):
+            search_untimed(pruner, min(SURVEY_SHARE * pruner.budget.total_s, LONGEST_SURVEY_S))
+            is_surveyed = True
         tiles = {at: tile for at, s in enumerate(search.shapes) if (tile := _to_repeat(s))}
         tiles |= _newcomers(search, pruner, set(range(len(search.shapes))) - tiles.keys())
         if not tiles:
@@ -78,7 +85,7 @@ def _to_repeat(shape: ShapeSearch) -> Tile | None:
 
 
 def _newcomers(search: Search, pruner: Sweeper | None, wanted: set[int]) -> dict[int, Tile]:
-    """An untried tile that the screener has nothing against, for each of these shapes."""
+    """For each of these shapes, the untried tile that the screener estimates to be fastest."""
     chosen: dict[int, Tile] = {}
     while True:
         lists = [
@@ -91,26 +98,36 @@ def _newcomers(search: Search, pruner: Sweeper | None, wanted: set[int]) -> dict
         unknown = [[t for t in tiles if t not in known[at]] for at, tiles in enumerate(lists)]
         pruner.screen(pack(unknown), pruner.budget.ends_at)
         for at, tiles in enumerate(lists):
-            trials, own = [known[at][tile] for tile in tiles], search.shapes[at].row.current
-            # The file's own tile is the one to beat even if it spills.
-            kept = [
-                trial
-                for trial in trials
-                if trial.fate in _WORTH_SENDING or (trial.tile, trial.fate) == (own, Fate.SPILLS)
-            ]
-            search.record(trial for trial in trials if trial not in kept)
-            if kept:
-                chosen[at] = min(kept, key=_instructions).tile
+            if tiles and (best := _best_screened(search, pruner.search.shapes[at], at, tiles)):
+                chosen[at] = best.tile
+
+
+def _best_screened(
+    search: Search, screened: ShapeSearch, at: int, shortlist: list[Tile]
+) -> Trial | None:
+    """Of the shortlist and the sound tiles screened earlier. Those not worth a run are recorded."""
+    shape = search.shapes[at]
+    own = screened.trials.get(shape.row.current)
+    tiles = list(shortlist)
+    if shape.row.current in shape.trials:
+        tiles += [tile for tile in screened.estimates_ns if tile not in shape.trials]
+    kept = []
+    for trial in (screened.trials[tile] for tile in dict.fromkeys(tiles)):
+        # The file's own tile is the one to beat even if it spills.
+        if trial.fate not in _WORTH_SENDING and not (trial is own and trial.fate is Fate.SPILLS):
+            search.record([trial])
+        elif own_tile_runs(shape) and is_estimated_slower(trial, own):
+            reason = "estimated to be slower than the file's own tile, beyond the model's error"
+            search.record([replace(trial, fate=Fate.SLOW, reason=reason)])
+        else:
+            kept.append(trial)
+    return min(kept, key=lambda t: t.estimate.time_ns if t.estimate else math.inf, default=None)
 
 
 def _shortlist(shape: ShapeSearch) -> list[Tile]:
     if shape.row.current not in shape.trials:
         return [shape.row.current]
     return propose(shape, shape.times_ns, SHORTLIST)
-
-
-def _instructions(trial: Trial) -> float:
-    return trial.counts.wave_instructions if trial.counts else math.inf
 
 
 def _time(sweeper: Sweeper, tiles: dict[int, Tile]) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from harness.core.errors import HarnessError
+from harness.core.estimates import Estimate
 from harness.core.problem import Spec, label, shape_of
 from harness.core.results import Counts
 from harness.core.tiles import TABLE, Row, Table, Tile, read_table
@@ -24,6 +25,7 @@ class Fate(StrEnum):
     SOUND = "sound"
     RAISES = "raises"  # impossible, or does not compile
     SPILLS = "spills"
+    SLOW = "slow"  # by its estimate, so not worth a rationed run
     WRONG = "wrong"
     HANGS = "hangs"
     CRASHES = "crashes"
@@ -47,6 +49,10 @@ class Trial:
     @property
     def time_ns(self) -> float | None:
         return statistics.geometric_mean(self.times_ns) if self.times_ns else None
+
+    @property
+    def estimate(self) -> Estimate | None:
+        return self.counts.estimate if self.counts else None
 
 
 _TRIAL = TypeAdapter(Trial)
@@ -76,10 +82,14 @@ class ShapeSearch:
         return {trial.tile: trial.time_ns for trial in self.fastest if trial.time_ns}
 
     @property
-    def leanest(self) -> list[Trial]:
-        """The sound trials that have counts, fewest wave instructions first."""
-        counted = [(t.counts.wave_instructions, t.tile, t) for t in self.sound if t.counts]
-        return [trial for *_, trial in sorted(counted)]
+    def estimates_ns(self) -> dict[Tile, float]:
+        """Those of the sound trials that have one, lowest first."""
+        estimated = sorted((t.estimate.time_ns, t.tile) for t in self.sound if t.estimate)
+        return {tile: time_ns for time_ns, tile in estimated}
+
+    @property
+    def by_estimate(self) -> list[Trial]:
+        return [self.trials[tile] for tile in self.estimates_ns]
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ FINALS_SHARE = 0.25
 SHORTEST_PASS_S = 20
 
 
-def search_untimed(sweeper: Sweeper) -> None:
-    _search_in_waves(sweeper, sweeper.budget.now() + 0.9 * sweeper.budget.left_s)
+def search_untimed(sweeper: Sweeper, search_s: float) -> None:
+    _search_in_waves(sweeper, sweeper.budget.now() + search_s)
 
 
 def search_timed(sweeper: Sweeper) -> list[Decision]:
@@ -67,9 +67,7 @@ def _wanted(shape: ShapeSearch, workers: int) -> int:
 
 
 def _costs(shape: ShapeSearch, timed: bool) -> dict[Tile, float]:
-    if timed:
-        return shape.times_ns
-    return {t.tile: 1 + t.counts.wave_instructions for t in shape.sound if t.counts}
+    return shape.times_ns if timed else shape.estimates_ns
 
 
 def _time_newcomers(sweeper: Sweeper, stop_at: float) -> None:

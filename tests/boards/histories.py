@@ -1,8 +1,11 @@
 """Synthetic ledgers, for tests of the report and for the benchmark of its scale."""
 
 import random
+from contextlib import contextmanager
 
+from harness.core.estimates import CallEstimate
 from harness.core.findings import Kind, Verdict, error, warning
+from harness.core.progress import Silent
 from harness.core.results import (
     Basis,
     CaseResult,
@@ -20,12 +23,19 @@ from harness.ledger.checks import add_check
 from harness.ledger.database import open_ledger
 from harness.ledger.timings import add_timings
 from harness.ledger.uploads import add_upload
+from harness.places.context import open_context
 from harness.workspace.folder import find_workspace
 
 EMULATOR = Environment("emulator", "MI355X", "synthetic counts", Basis.MACHINE_CODE)
 GPU = Environment("gpu", "MI355X", "synthetic times", Basis.GPU)
 FLOOR_NS = 4000
 ROUNDS = 8
+
+
+@contextmanager
+def recording(harness):
+    with open_context(harness.folder, Silent()) as context:
+        yield History(context.workspace, context.ledger)
 
 
 class History:
@@ -39,8 +49,9 @@ class History:
         path.write_text(f"# {name!a}\n" + "# A line of a kernel.\n" * 300)
         return Variant(path, path.read_bytes())
 
-    def check(self, variant, environment=EMULATOR, findings=(), instructions=50_000):
-        counts = Counts(1, instructions, 900_000, 100_000, 96, 0, 4000, minimum_bytes=800_000)
+    def check(self, variant, environment=EMULATOR, findings=(), estimate_ns=9000):
+        estimate = CallEstimate(estimate_ns, signature=variant.digest)
+        counts = Counts(1, 50_000, 900_000, 100_000, 96, 0, 4000, estimate=estimate)
         counts = counts if environment.basis is Basis.MACHINE_CODE else None
         cases = [CaseResult(spec, Verdict.PASS, True, counts) for spec in self.problem.timed_cases]
         identity = variant.name, variant.digest, self.problem.digest
@@ -48,12 +59,14 @@ class History:
         check = Check(*identity, environment, "synthetic", findings, tuple(cases), **whole)
         add_check(self.ledger, check)
 
-    def time(self, variant, scores_ns, environment=GPU, comparison="first"):
+    def time(
+        self, variant, scores_ns, environment=GPU, comparison="first", method=Method.QUICK_FLUSH
+    ):
         """One round for each score. Every case takes as long as the score."""
         timings = (
             Timing(
                 *(variant.name, variant.digest, self.problem.digest),
-                *(environment, Method.QUICK_FLUSH, comparison, number, score_ns),
+                *(environment, method, comparison, number, score_ns),
                 tuple(CaseTime(spec, score_ns, 10, 30) for spec in self.problem.timed_cases),
                 FLOOR_NS,
             )

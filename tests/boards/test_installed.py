@@ -58,7 +58,7 @@ def try_installed(source, tmp_path):
     cache = os.environ.get("HARNESS_CACHE", str(ROOT / ".harness" / "cache"))
     run(harness, "bench", "baseline", "--on", "emulator", cwd=folder, HARNESS_CACHE=cache)
     run(harness, "report", "--output", "page.html", cwd=folder)
-    assert "Wave instructions by shape" in (folder / "page.html").read_text()
+    assert "Estimates by shape" in (folder / "page.html").read_text()
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
 from urllib.parse import unquote
 
 import pytest
@@ -20,7 +19,7 @@ from harness.places.context import open_context
 from harness.report import charts
 from harness.report.page import render_page
 from harness.report.spreadsheet import render_csv
-from tests.boards.histories import GPU, History
+from tests.boards.histories import GPU, recording
 
 MARKUP = '<img src=x onerror="alert(1)">{{ 7 * 7 }}&amp;'
 H100 = Environment("gpu", "H100", "synthetic times", Basis.GPU)
@@ -51,12 +50,6 @@ for (const width of [1280, 360]) {
 </script>"""
 
 
-@contextmanager
-def recording(stats):
-    with open_context(stats.folder, Silent()) as context:
-        yield History(context.workspace, context.ledger)
-
-
 def overview_of(stats):
     with open_context(stats.folder, Silent()) as context:
         return gather_overview(context)
@@ -74,7 +67,7 @@ def timed(stats):
     with recording(stats) as history:
         for name, score_ns in (("tiled_v1", 20_000), ("tiled_v2", 10_000)):
             variant = history.variant(name)
-            history.check(variant, instructions=score_ns)
+            history.check(variant, estimate_ns=score_ns * 1.1)
             history.time(variant, [score_ns * 0.99, score_ns, score_ns / 0.99])
         history.upload(variant, 10_400)
         wrong = history.variant("wrong_v1")
@@ -94,14 +87,14 @@ def test_an_empty_ledger_gives_a_page_that_says_what_to_run(stats):
 
 def test_each_figure_stands_under_its_source(timed):
     page = render_page(overview_of(timed))
-    times, counts = section(page, "times"), section(page, "counts")
+    times, estimates = section(page, "times"), section(page, "estimates")
     assert "Winner on MI355X tiled_v2" in section(page, "summary")
     assert times.startswith("Times Local MI355X")
     assert "9.75 us to 10.25 us 2.50x 3 -50.0%, faster" in times
     assert "Score across versions tiled -50.0%" in times
-    assert "wrong_v1" not in times + counts
-    assert counts.startswith("Emulator counts Emulated MI355X exact counts, not times")
-    assert "2 MB 1.25x 96 0" in counts
+    assert "wrong_v1" not in times + estimates
+    assert "Emulated MI355X estimates, not measurements" in estimates
+    assert "2 MB 96 0" in estimates and "tiled_v2 11.00 us 10.00 us +10%" in estimates
     assert "mismatch, line 7" in section(page, "findings")
     assert "http://synthetic.invalid" in section(page, "uploads")
     assert "tiled_v2 ranked 10.40 us" in section(page, "uploads")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.core.estimates import CallEstimate
 from harness.core.findings import Verdict
 from harness.core.progress import Silent
 from harness.core.results import CaseResult, Check, Counts, Coverage
@@ -46,7 +47,9 @@ class Desk:
     def mark_checked(self, path, findings=(), launches=1):
         variant = Variant(path, path.read_bytes())
         with self.context() as context:
-            problem, counts = context.problem, Counts(launches, 1000, 0, 0, 8, 0, 64)
+            estimate = CallEstimate(10_000 * launches, signature=variant.digest)
+            problem = context.problem
+            counts = Counts(launches, 1000, 0, 0, 8, 0, 64, estimate=estimate)
             emulator = Emulator(context)
             check = Check(
                 variant.name,

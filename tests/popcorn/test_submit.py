@@ -69,7 +69,7 @@ def test_a_file_is_really_checked_and_sent_byte_for_byte(desk):
 def test_the_quota_is_spent_on_the_most_promising_and_the_rest_wait_for_the_next_run(desk):
     desk.board.quota = {"test": 2}
     desk.add("many_v1", "scale 1.2", launches=3)
-    desk.add("one_v1", "scale 0.9")
+    desk.add("one_v1", "scale 0.9", launches=4)
     desk.add("one_v2", "scale 1")
     desk.add("two_v1", "scale 1.001", launches=2)
 

@@ -1,5 +1,7 @@
 """The real command, on the emulator."""
 
+import re
+
 TUNABLE = """\
 import os
 import time
@@ -37,7 +39,7 @@ def add_tunable(harness, choices):
     return harness.add("copy_v1", TUNABLE.replace("CHOICES", repr(choices)))
 
 
-def test_the_emulator_prunes_and_lists_by_counts_but_names_no_winner(harness):
+def test_the_emulator_prunes_and_lists_by_estimate_but_names_no_winner(harness):
     # 96 does not compile, and 1024 leaves the output unwritten.
     add_tunable(harness, ["crash", 96, 1024, 256, 64])
     run = harness("tune", "copy", "--on", "emulator", "--jobs", 1, "--json")
@@ -47,14 +49,13 @@ def test_the_emulator_prunes_and_lists_by_counts_but_names_no_winner(harness):
     fates = {trial["tile"]["BLOCK"]: trial["fate"] for trial in shape["trials"]}
     assert fates == {256: "sound", 64: "sound", 96: "raises", 1024: "wrong", "crash": "crashes"}
     first, second = shape["trials"][:2]
-    assert first["tile"] == {"BLOCK": 256} and first["mean_ns"] is None
-    assert first["counts"]["wave_instructions"] < second["counts"]["wave_instructions"]
+    assert first["mean_ns"] is None and first["estimate_ns"] < second["estimate_ns"]
     assert "32x64x256 is left out" in run.stderr
     assert [path.name for path in (harness.folder / "submissions").iterdir()] == ["copy_v1.py"]
 
     again = harness("tune", "copy", "--on", "emulator")
     assert "Resuming after 5 tiles" in again.stderr
-    assert "BLOCK=64 (the file's own)" in again.stdout and "no winner" in again.stdout
+    assert re.search(r"the file's own +1 +BLOCK=64", again.stdout) and "no winner" in again.stdout
 
 
 def test_the_budget_ends_a_search_that_hangs(harness):

@@ -21,7 +21,7 @@ def advise(cost: LaunchCost) -> tuple[str, ...]:
         (
             terms.issue * WEIGHTS.issue * cost.evenness,
             f"each wave issues {launch.wave_instructions / waves:,.0f} instructions: "
-            "do less in each, or less of the same work twice",
+            "give it less to do",
         ),
         (
             terms.latency * WEIGHTS.latency,
@@ -53,6 +53,5 @@ def _idle(groups: int, units: int) -> str:
 
 def _transfer(scatter: float) -> str:
     if scatter >= _SCATTERED:
-        cost = f"loads are narrow or scattered, and hold L1 {scatter:.0f} times as long as need be"
-        return f"{cost}: give neighbouring lanes neighbouring words"
+        return f"narrow or scattered loads hold L1 {scatter:.0f} times as long: coalesce them"
     return "each compute unit moves many bytes: reuse more of what a workgroup loads"

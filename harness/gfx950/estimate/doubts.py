@@ -20,7 +20,7 @@ def doubts_of(
 ) -> dict[str, float]:
     """Each doubt in words, with the error that goes with it."""
     doubts = {
-        f"{reason}, unlike the calls that the model was fitted to": _UNLIKE_ERROR
+        f"{reason}, unlike the calls that were fitted": _UNLIKE_ERROR
         for reason in _unlike(launches, operator_bytes, time_ns)
     }
     if has_standin:

@@ -1,0 +1,23 @@
+"""Deciding between tiles where there are only estimates."""
+
+from harness.tune.finals import Decision, own_tile_runs
+from harness.tune.trials import Fate, ShapeSearch, Trial
+
+
+def decide_by_estimate(shape: ShapeSearch) -> Decision:
+    """The file's own tile stays unless it fails, or another is faster by more than the error."""
+    own = shape.trials.get(shape.row.current)
+    if own is None or own.fate is Fate.UNCHECKED or not shape.by_estimate:
+        return Decision(shape.row.current)
+    best = shape.by_estimate[0]
+    if not own_tile_runs(shape) or is_estimated_slower(own, best):
+        return Decision(best.tile)
+    return Decision(own.tile)
+
+
+def is_estimated_slower(trial: Trial, other: Trial | None) -> bool:
+    """By more than the model's error."""
+    slow, fast = trial.estimate, other.estimate if other else None
+    if slow is None or fast is None:
+        return False
+    return slow.time_ns > fast.time_ns and not slow.is_close_to(fast)
