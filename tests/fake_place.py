@@ -23,6 +23,9 @@ class Oracle:
     def obstacle(self, variant):
         return None
 
+    def tile_obstacle(self, variant):
+        return None
+
     def check(self, variants, fresh=False):
         checks = []
         for variant in variants:

@@ -32,7 +32,7 @@ def test_a_failure_that_load_can_cause_is_not_reused(harness, monkeypatch, kinds
     report = Report(finished=True, findings=[error(kind, "seen once") for kind in kinds])
     with open_context(harness.folder, Silent()) as context:
         outcomes = [(at, Outcome(report, "", "")) for at in range(2)]
-        monkeypatch.setattr(context.executor, "run_all", lambda jobs: outcomes)
+        monkeypatch.setattr(context.executor, "run_all", lambda *_: outcomes)
         variants = all_variants(context.workspace)
         assert Emulator(context).check(variants)[0].verdict is Verdict.FAIL
         report.findings.clear()

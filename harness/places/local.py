@@ -229,7 +229,7 @@ def written_for_another(variant: Variant, default_gpu: str, here: str) -> Findin
 
 def _is_settled(check: Check) -> bool:
     """Whether checking again would give the same verdict, however busy the machine was."""
-    if check.cases and not check.covers:  # part of a check
+    if not check.covers:  # at most part of a check
         return False
     errors = {error.kind for error in check.errors}
     return check.verdict is Verdict.PASS or bool(errors - _LOAD_DEPENDENT)
