@@ -5,7 +5,7 @@ end we undo its effects. Unlike the GPU's, our graph keeps all the memory that i
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -129,6 +129,9 @@ def _device_memory(values: Any) -> list[Region]:
 
 
 def _repeat(func: Any, args: Any, kwargs: Any, captured: Any) -> None:
-    for old, new in zip(tree_leaves(captured), tree_leaves(func(*args, **kwargs)), strict=True):
+    # Its devices were judged when it was captured, and now all read "cpu".
+    with torch._C.DisableTorchFunction() if func.namespace == "aten" else nullcontext():
+        result = func(*args, **kwargs)
+    for old, new in zip(tree_leaves(captured), tree_leaves(result), strict=True):
         if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
             old.copy_(new)
