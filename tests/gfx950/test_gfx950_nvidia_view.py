@@ -61,8 +61,11 @@ def test_triton_shows_the_chip_inside_and_outside_a_kernel(h100):
     assert (target.backend, target.arch, target.warp_size) == ("cuda", 90, 32)
     assert driver.utils.get_device_properties(0)["multiprocessor_count"] == 132
     out = torch.empty(2048, dtype=torch.int32, device="cuda")
-    describe[(1,)](out, num_warps=32, num_stages=7, num_ctas=2, maxnreg=64, launch_pdl=True)
+    options = {"num_warps": 32, "num_stages": 7, "num_ctas": 2, "maxnreg": 64, "launch_pdl": True}
+    kernel = describe[(1,)](out, **options)
     assert out.tolist() == list(range(1025, 1025 + 2048))
+    with pytest.raises(Unsupported, match="has no `ptx`"):
+        kernel.asm["ptx"]
     with pytest.raises(KeyError, match="waves_per_eu"):
         describe[(1,)](out, waves_per_eu=2)
 

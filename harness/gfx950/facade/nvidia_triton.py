@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import triton
 import triton.language as tl
@@ -92,7 +92,13 @@ def _compile(
             f"kernel {name} needs {kernel.metadata.shared:,} bytes of shared memory on the "
             f"emulator, which has {machine.lds_capacity:,}"
         )
+    kernel.asm = _Stages(kernel.asm)
     return kernel
+
+
+class _Stages(dict[str, Any]):
+    def __missing__(self, stage: str) -> NoReturn:
+        raise Unsupported(f"a kernel built for the emulator has no `{stage}`")
 
 
 @contextmanager
