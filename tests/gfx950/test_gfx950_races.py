@@ -62,6 +62,32 @@ def test_what_two_workgroups_may_share(execute, body, places, values, expected):
     assert [kind for kind, _ in result.hazards] == ([expected] if expected else [])
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_random_accesses_conflict_exactly_when_they_share_a_written_byte(execute, seed):
+    random, groups = np.random.default_rng(seed), 3
+    stores = {1: "byte v{}, v8", 2: "short v{}, v8", 4: "dword v{}, v8", 8: "dwordx2 v{}, v[8:9]"}
+    loads = {1: "ubyte v10", 2: "ushort v10", 4: "dword v10", 8: "dwordx2 v[10:11]"}
+    body, registers = [], {}
+    touched, written = np.zeros((2, groups, 128), bool)
+    for register in range(4):
+        size, is_store = int(random.choice([1, 2, 4, 8])), register == 2 or random.random() < 0.3
+        offsets = random.integers(0, 120, groups)
+        registers[f"v{register}"] = each(*offsets)
+        if is_store:
+            body.append(f"global_store_{stores[size].format(register)}, s[0:1]")
+        else:
+            body.append(f"global_load_{loads[size]}, v{register}, s[0:1]; s_waitcnt 0")
+        for group, offset in enumerate(offsets):
+            touched[group, offset : offset + size] = True
+            written[group, offset : offset + size] |= is_store
+    own = each(*range(1, groups + 1)) * 0x0101_0101
+    result = execute(
+        ";".join(body), np.zeros(128, "u1"), groups=groups, v8=own, v9=own, **registers
+    )
+    shared = written.any(axis=0) & (touched.sum(axis=0) > 1)
+    assert bool(result.hazards) == shared.any()
+
+
 def test_workgroups_far_apart_may_each_store_a_value_and_read_it_back(execute):
     result = execute(f"{STORE}; {LOAD}", np.zeros(1, "u4"), groups=600, v2=7)
     assert (result.hazards, set(result.v[0])) == ([], {7})
