@@ -54,24 +54,23 @@ def too_close(kernel: Kernel, ran: Sequence[int]) -> Iterator[TooClose]:
 def _after(start: int, roles: dict[int, Roles], following: dict[int, list[int]]) -> list[TooClose]:
     first, found = roles[start], []
     reach = longest_wait(first)
-    # (line, wait states before it, the time from which the matrix unit is free)
-    paths = [(index, 0, first.passes - 1) for index in following[start]]
+    # (line, wait states before it, when the matrix unit is free, registers not yet replaced)
+    paths = [(index, 0, first.passes - 1, first.exposed) for index in following[start]]
     seen = set(paths)
     while paths:
-        index, states, free = paths.pop()
+        index, states, free, live = paths.pop()
         second = roles[index]
-        if first.exposed & second.touched and states < (needed := states_needed(first, second)):
+        if live & second.touched and states < (needed := states_needed(first, second, live)):
             found.append(TooClose(start, index, states, needed))
             continue
-        if not first.exposed & ~second.replaces:
-            continue
+        live &= ~second.replaces
         # One matrix instruction waits for the passes of the one before.
         if second.passes:
             states = max(states, free)
             free = states + second.passes
         states += second.states
-        if states < reach:
-            onward = {(after, states, free) for after in following[index]} - seen
+        if live and states < reach:
+            onward = {(after, states, free, live) for after in following[index]} - seen
             seen |= onward
             paths += onward
     return found

@@ -124,7 +124,7 @@ class Roles:
     passes: int = 0
     addend: int = 0  # The registers that a dot product or a matrix instruction adds to.
     factors: int = 0
-    replaces: int = 0  # What a scalar instruction writes. An earlier result there no longer counts.
+    replaces: int = 0  # The result of a scalar or a matrix instruction.
 
     @cached_property
     def exposed(self) -> int:
@@ -135,12 +135,13 @@ class Roles:
         return reduce(or_, self.second.values(), 0)
 
 
-def states_needed(first: Roles, second: Roles) -> int:
+def states_needed(first: Roles, second: Roles, live: int = -1) -> int:
+    """`live` leaves out the registers that instructions in between have written anew."""
     roles = _forwarded(first, second)
     needed = 0
     for role, registers in first.first.items():
         for rule in _RULES_OF[role]:
-            if any(registers & roles.get(name, 0) for name in rule.second):
+            if any(registers & live & roles.get(name, 0) for name in rule.second):
                 needed = max(needed, _states(rule, first))
     return needed
 
@@ -231,7 +232,7 @@ def _matrix(parsed: Instruction) -> Roles:
     else:
         first, reads_c = {F.XDL_WRITES: written, F.XDL_READS_C: addend}, S.XDL_READS_C
     second = {S.MATRIX_READS: factors | _EXEC, reads_c: addend}
-    return Roles(parsed.opcode, first, second, passes=passes, addend=addend, factors=factors)
+    return Roles(parsed.opcode, first, second, 1, passes, addend, factors, replaces=written)
 
 
 def _valu(parsed: Instruction) -> Roles:

@@ -54,6 +54,16 @@ def test_a_sum_goes_straight_on_to_the_next_instruction_of_its_kind(execute):
     assert execute(f"{accumulate}; {accumulate}; {dot}; {dot}; s_nop 7").hazards == []
 
 
+def test_a_result_that_has_been_replaced_is_no_longer_waited_for(execute):
+    moves = (
+        FP4.replace("v[8:11]", "v[10:13]"),
+        FP4.replace("v[12:15]", "v[10:13]"),
+        FP4.replace("v[12:15]", "v[8:11]"),
+    )
+    assert execute(f"{'; '.join(moves)}; s_nop 7").hazards == []
+    assert execute(f"{moves[0]}; s_nop 3; {moves[2]}; s_nop 7").hazards == [("missing-wait", 3)]
+
+
 def vgprs(first, count):
     return "$" + "_".join(f"vgpr{first + index}" for index in range(count))
 
