@@ -17,10 +17,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import reference
-from harness.gfx950.attach import attach
+from harness.core.jobs import Setup
 from harness.gfx950.launch import Launch
-from harness.hip.install import install as install_hip
-from harness.standin.install import install as install_aiter
+from harness.worker.devices import open_device
 from harness.worker.operators import Operators
 from harness.worker.submission import import_submission
 
@@ -76,9 +75,11 @@ def _emulate(
     file: Path, shapes: list[str], scratch: Path, record: Path, aiter: Path | None
 ) -> None:
     os.chdir(scratch)
-    machine = attach()
-    install_hip(machine, Path(os.environ.get("HARNESS_CACHE", record.parent)), scratch)
-    install_aiter(scratch, aiter)
+    os.environ.setdefault("HARNESS_CACHE", str(record.parent))
+    source = str(aiter) if aiter else None
+    setup = Setup(emulated=True, runner_modules=frozenset({"aiter"}), aiter_source=source)
+    machine = open_device(setup, scratch, "estimate")
+    assert machine
     submission = Path(shutil.copy(file, scratch / "submission.py"))
     kernel = import_submission(submission, lambda error: print(file.name, "caught", error))
     calls: Calls = {}

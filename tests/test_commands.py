@@ -48,7 +48,7 @@ def test_a_verdict_belongs_to_the_bytes_that_were_checked(harness, tmp_path):
     assert tally.read_text() == imports * 2
 
 
-def test_bench_on_the_emulator_gives_counts_and_no_times(harness):
+def test_bench_on_the_emulator_gives_counts_and_estimates_but_no_times(harness):
     harness.add("sound_v1", mistakes.source("sound"))
     harness.add("nvidia_v1", f"#!POPCORN gpu H100\n{PLAIN_VARIANT}")
     run = harness("bench", "--json", *EMULATOR)
@@ -62,7 +62,7 @@ def test_bench_on_the_emulator_gives_counts_and_no_times(harness):
     assert counts["wave_instructions"] > 0 and counts["spills"] == 0
 
     text = harness("bench", *EMULATOR).stdout
-    assert "no times" in text and "ON=remote" in text and not re.search(r"\d us", text)
+    assert "no times" in text and "ON=remote" in text and re.search(r"estimate +range", text)
     assert harness("bench", "nvidia", *EMULATOR).status == 3
 
 

@@ -38,7 +38,8 @@ def estimate_variants(
 def _modelled(problem: Problem, name: str, checks: Iterable[Check]) -> Modelled | None:
     wanted = [label(spec) for spec in problem.timed_cases]
     for check in checks:
-        if check.environment.basis is Basis.MACHINE_CODE and check.verdict is Verdict.PASS:
+        is_machine_code = check.environment.basis is Basis.MACHINE_CODE
+        if is_machine_code and check.verdict is Verdict.PASS and check.covers:
             found = {
                 label(case.spec): case.counts.estimate
                 for case in check.cases

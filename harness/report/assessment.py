@@ -12,6 +12,7 @@ from harness.core.standings import Standing, Standings
 from harness.core.statistics import INTERVAL_LEVEL
 from harness.core.uploads import PlannedUpload
 from harness.core.variant import Variant
+from harness.report.estimates import print_estimates
 from harness.report.terminal import (
     duration,
     print_finding,
@@ -34,14 +35,15 @@ def print_check(assessment: Assessment, verbose: bool) -> None:
 def print_bench(assessment: Assessment, verbose: bool) -> None:
     print_findings(assessment, verbose)
     if assessment.environment.basis in (Basis.LOGIC, Basis.MACHINE_CODE):
-        if all(r.check.environment.basis is Basis.LOGIC for r in assessment.results):
+        if not assessment.estimates:
             print_verdicts(assessment.results)
         else:
-            print_counts(assessment.results, by_case=verbose or len(assessment.results) == 1)
-        say(
-            "\nThe emulator gives no times, so there is no winner. For times, run this on a machine"
-        )
-        say("with a GPU, or ask the board: `harness bench --on remote` (`make bench ON=remote`).")
+            if verbose or len(assessment.results) == 1:
+                print_counts(assessment.results, by_case=True)
+                say()
+            print_estimates(assessment.results, assessment.estimates)
+        say("\nThe emulator measures no times, so there is no winner. For times, run this with the")
+        say("GPU, or ask the board: `harness bench --on remote` (`make bench ON=remote`).")
     elif assessment.standings:
         print_standings(assessment.standings, assessment.results)
     else:
@@ -177,7 +179,7 @@ def print_counts(results: Sequence[Result], by_case: bool) -> None:
         rows.append((check.variant, verdict, result.basis or "", *_count_cells(counts)))
         for spec, each in cases if by_case else ():
             rows.append((f"  {label(spec)}", "", "", *_count_cells([each])))
-    headings = (">launches", ">torch ops", ">wave instr.", ">moved", ">registers", ">spills")
+    headings = (">launches", ">torch ops", ">moved", ">registers", ">spills")
     print_table(("variant", "verdict", "basis", *headings), rows)
     say("\nExact counts for one call on each benchmark case, added up; registers and", "dim")
     say("spills are the worst kernel's. Torch operators are not counted inside.", "dim")
@@ -190,9 +192,8 @@ def _count_cells(counts: Sequence[Counts]) -> tuple[object, ...]:
         return ()
     mark = "*" if any(each.standin_launches for each in counts) else " "
     return (
-        sum(each.launches for each in counts),
+        f"{sum(each.launches for each in counts)}{mark}",
         sum(each.torch_ops for each in counts),
-        quantity(sum(each.wave_instructions for each in counts)) + mark,
         quantity(sum(each.bytes_read + each.bytes_written for each in counts), "B"),
         max(each.registers for each in counts),
         max(each.spills for each in counts),

@@ -39,13 +39,27 @@ def print_estimates(results: Sequence[Result], estimates: Mapping[str, FileEstim
     if measured:
         say()
         print_table(("variant", ">uncorrected estimate", ">measured", ">estimate was"), measured)
-    say()
+    if names[1:] or notes(estimates):
+        say()
     for note in notes(estimates):
         say(note, "dim")
     if close := too_close_to_estimate(estimates):
         say(f"Too close to estimate: {', '.join(close)}.", "bold")
     elif names[1:]:
         say(f"Lowest estimate: {names[0]}.", "bold")
+
+
+def print_case_estimates(results: Sequence[Result]) -> None:
+    """For files of which only some cases were run."""
+    rows = [
+        (result.variant.name, label(case.spec), duration(each.time_ns), range_text(each))
+        for result in results
+        for case in result.check.cases
+        if (each := case_estimate(case, None))
+    ]
+    if rows:
+        say()
+        print_table(("variant", "case", ">uncorrected estimate", ">range"), rows)
 
 
 def case_estimate(case: CaseResult, file: FileEstimate | None) -> Estimate | None:

@@ -9,6 +9,7 @@ from harness.core.problem import label
 from harness.core.standings import Standings
 from harness.report.assessment import gap_text, print_counts, print_findings, print_verdicts
 from harness.report.documents import assessment_document
+from harness.report.estimates import print_case_estimates
 from harness.report.terminal import duration, print_table, say
 from harness.report.wording import METHOD_NAMES
 
@@ -23,6 +24,7 @@ def print_partial_bench(assessment: Assessment, only: Sequence[Case], verbose: b
     print_findings(assessment, verbose)
     if any(case.counts for result in assessment.results for case in result.check.cases):
         print_counts(assessment.results, by_case=len(only) > 1)
+        print_case_estimates(assessment.results)
     else:
         print_verdicts(assessment.results)
     if assessment.standings:
@@ -33,7 +35,7 @@ def print_partial_bench(assessment: Assessment, only: Sequence[Case], verbose: b
 def partial_document(assessment: Assessment, only: Sequence[Case]) -> dict[str, object]:
     document: dict[str, Any] = assessment_document(assessment)
     for result in document["results"]:
-        result.update(score_ns=None, interval_ns=None, comparison=None, estimate_ns=None)
+        result.update(score_ns=None, interval_ns=None, comparison=None)
     return document | {"winner": None, "contenders": [], "only": _labels(only)}
 
 
