@@ -1,5 +1,6 @@
 """Running clang: device code for gfx950, host code for this machine, and both only once."""
 
+import inspect
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from harness.core.errors import Unsupported
 from harness.core.trouble import trouble_in
 from harness.hip import headers
 from harness.hip.cache import built, digest
+from harness.hip.cuda import lowering
 from harness.hip.diagnostics import CompileError
 from harness.hip.dialect import Dialect
 from harness.hip.flags import include_folders
@@ -21,17 +23,20 @@ from harness.hip.source import Source
 from harness.hip.toolchain import Toolchain
 
 _NATIVE = Path(__file__).with_name("native")
+_SUPPORT = _NATIVE / "device_support.c"
 # Every unit is compiled as HIP and C++20, so that one precompiled header serves them all.
 _LANGUAGE = (
     *("-x", "hip", "-std=c++20", "--offload-arch=gfx950", "-nogpuinc", "-nogpulib"),
     *("-fuse-cuid=none", "-fPIC", "-w", "-fno-color-diagnostics", "-ferror-limit=5"),
-    "-D__HIP_PLATFORM_AMD__=1",
 )
 _DEVICE = ("--cuda-device-only", "--no-gpu-bundle-output", "-O3")
 _HOST = ("--cuda-host-only", "-O0", "-fno-strict-return", "-fvisibility-inlines-hidden")
 # The runner compiles cpp_sources as plain C++, usually with g++, which lets narrowing pass.
 _PLAIN_CPP = ("-Wno-c++11-narrowing",)
-_EMIT_HEADER = ("-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates")
+# With their times in it, `#pragma once` would not know a header that has been written again.
+_EMIT_HEADER = (
+    *("-S", "-Xclang", "-emit-pch", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"),
+)
 # What clang says of a source, or quotes from it. The rest of its log may be about the machine.
 _ABOUT_SOURCE = re.compile(r"^([^:\n]+:\d+:| ).*", re.M)
 
@@ -39,14 +44,10 @@ _ABOUT_SOURCE = re.compile(r"^([^:\n]+:\d+:| ).*", re.M)
 class Compiler:
     def __init__(self, toolchain: Toolchain, cache: Path, dialect: Dialect) -> None:
         self.toolchain, self.dialect = toolchain, dialect
-        self._generated = dialect.generated_headers()
-        paths = sorted(path for folder in dialect.folders for path in folder.rglob("*.h"))
-        own = [path.read_text() for path in paths]
-        places = dialect.folders, headers.TORCH, headers.AMD, cache
-        recipe = _LANGUAGE, _DEVICE, _HOST, dialect.options, headers.TORCH_SCALARS
-        self.folder = cache / digest(
-            toolchain, torch.__version__, places, recipe, own, self._generated
-        )
+        self._headers = dialect.header_texts()
+        places = headers.TORCH, headers.AMD, cache
+        recipe = _LANGUAGE, _DEVICE, _HOST, _EMIT_HEADER, dialect.options, headers.TORCH_SCALARS
+        self.folder = cache / digest(toolchain, torch.__version__, places, recipe, self._headers)
 
     def prepare_for_torch(self) -> None:
         """Precompile torch's headers, which takes most of a minute the first time."""
@@ -62,10 +63,20 @@ class Compiler:
         def build(folder: Path) -> None:
             header = self._device_header if source.uses_torch else self._scalars_header
             lines = "-gline-tables-only", "-fdebug-compilation-dir=."
-            options = *_DEVICE, *lines, *self._device_libraries, *flags, "-o", "code.co"
-            self._compile(source, header, options, folder)
+            options = *_DEVICE, *lines, *self._device_libraries, *flags
+            if not self.dialect.is_lowered:
+                self._compile(source, header, (*options, "-o", "code.co"), folder)
+                return
+            self._compile(source, header, (*options, *lowering.UNOPTIMISED), folder)
+            lowering.adjust(folder / "code.ll", self.toolchain)
+            if log := self._run(lowering.TO_CODE, folder):
+                # Only a compile in one step says which line of the source is the cause.
+                self._compile(source, header, (*options, "-o", "code.co"), folder)
+                raise self.dialect.diagnose(log, source)
+            (folder / "code.ll").unlink()
 
-        return built(self.folder / f"device-{source_key(source, flags)}", build) / "code.co"
+        key = digest(source_key(source, flags), inspect.getsource(lowering), _SUPPORT.read_text())
+        return built(self.folder / f"device-{key}", build) / "code.co"
 
     def host_code(self, source: Source, flags: Sequence[str], device_code: Path | None) -> Path:
         """An object file that hands `device_code` to the runtime when it is loaded."""
@@ -117,14 +128,13 @@ class Compiler:
     @cached_property
     def _language(self) -> tuple[str, ...]:
         def write(folder: Path) -> None:
-            for name, text in self._generated.items():
+            for name, text in self._headers.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text)
 
         (resources,) = self.toolchain.ask("clang", "-print-resource-dir")
         folders = (
             built(self.folder / "include", write),
-            *self.dialect.folders,
             Path(resources, "include/cuda_wrappers"),
             headers.AMD / "include",
             headers.TORCH / "include",
@@ -135,11 +145,10 @@ class Compiler:
 
     @cached_property
     def _device_libraries(self) -> tuple[str, ...]:
-        source = _NATIVE / "device_support.c"
         options = "-x", "c", "--target=amdgcn-amd-amdhsa", "-mcpu=gfx950", "-nogpulib", "-O2"
         folder = built(
-            self.folder / f"support-{digest(source.read_text())}",
-            lambda folder: self._prepare([*options, "-c", "-emit-llvm", source], folder),
+            self.folder / f"support-{digest(_SUPPORT.read_text())}",
+            lambda folder: self._prepare([*options, "-c", "-emit-llvm", _SUPPORT], folder),
         )
         # The first definition wins, and each library brings only what is needed by then.
         support = folder / "device_support.bc"

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
 
 from torch.utils.hipify.hipify_python import PYTORCH_MAP, RE_PYTORCH_PREPROCESSOR
@@ -21,12 +20,12 @@ _IGNORED_FLAG = re.compile(
 
 class Dialect(Protocol):
     name: str
-    folders: Sequence[Path]  # Our headers.
     options: Sequence[str]  # For every compilation.
+    is_lowered: bool  # Whether its device code goes through cuda/lowering.py.
     prelude: Sequence[str]  # The headers that every source sees.
 
-    def generated_headers(self) -> dict[str, str]:
-        """The text of each, by the name it is included under."""
+    def header_texts(self) -> dict[str, str]:
+        """Our headers, by the name that each is included under."""
 
     def translated(self, text: str) -> str:
         """What torch makes of a source with kernels before it compiles it."""
@@ -46,12 +45,16 @@ class Dialect(Protocol):
 
 class Hip:
     name = "HIP"
-    folders: Sequence[Path] = (headers.OWN,)
-    options: Sequence[str] = ("-DUSE_ROCM=1", "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1")
+    options: Sequence[str] = (
+        "-D__HIP_PLATFORM_AMD__=1",
+        "-DUSE_ROCM=1",
+        "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1",
+    )
+    is_lowered = False
     prelude: Sequence[str] = headers.HIP
 
-    def generated_headers(self) -> dict[str, str]:
-        return headers.generated()
+    def header_texts(self) -> dict[str, str]:
+        return headers.texts()
 
     def translated(self, text: str) -> str:
         padded = f" {text} "  # torch's pattern needs a character on either side of a name.

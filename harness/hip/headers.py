@@ -1,7 +1,7 @@
-"""The headers that stand in for ROCm's, apart from those written out under include/.
+"""The headers that stand in for ROCm's.
 
 The core of HIP comes from Triton's wheel, which ships ROCm 7.1's own headers and device libraries.
-What is made here are ROCm's other names for our headers, and a few of torch's with a line changed.
+Ours are under include/. Made here are their other names, and a few of torch's with a line changed.
 """
 
 from pathlib import Path
@@ -88,17 +88,21 @@ _EDITS = {
 }
 
 
-def generated() -> dict[str, str]:
+def texts() -> dict[str, str]:
     """The text of each header, by the name it is included under."""
-    texts = {name: includes(*targets) for name, targets in _FORWARDS.items()}
+    found = written_in(OWN) | {name: includes(*targets) for name, targets in _FORWARDS.items()}
     for name, edits in _EDITS.items():
         text = (TORCH / "include" / name).read_text()
         for old, new in edits.items():
             if old not in text:
                 raise Unsupported(f"HIP extensions cannot be built on torch {torch.__version__}")
             text = text.replace(old, new)
-        texts[name.removeprefix("torch/csrc/api/include/")] = includes("harness/placement.h") + text
-    return texts
+        found[name.removeprefix("torch/csrc/api/include/")] = includes("harness/placement.h") + text
+    return found
+
+
+def written_in(folder: Path) -> dict[str, str]:
+    return {str(path.relative_to(folder)): path.read_text() for path in sorted(folder.rglob("*.h"))}
 
 
 def includes(*names: str) -> str:

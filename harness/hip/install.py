@@ -57,7 +57,7 @@ def install(
         sys.meta_path.insert(0, _AfterImport(_BUILDER, hip.take_over))
     _wrap(ctypes, "_dlopen", lambda dlopen, name, *args: dlopen(hip.library(name), *args))
     _wrap(torch.cuda, "synchronize", hip.synchronize)
-    _wrap(torch.cuda, "_compile_kernel", _refuse_compile_kernel)
+    mock.patch.object(torch.cuda, "_compile_kernel", hip.compile_kernel).start()
     sys.addaudithook(_refuse_rocm_programs)
 
 
@@ -102,6 +102,11 @@ class _Hip:
         if "_runtime" in vars(self):
             self._runtime.raise_pending()
         synchronize(*args, **kwargs)
+
+    def compile_kernel(self, *args: Any, **kwargs: Any) -> Any:
+        from harness.hip.raw_kernels import compile_kernel
+
+        return compile_kernel(self._runtime, *args, **kwargs)
 
     def _build(
         self,
@@ -170,10 +175,6 @@ class _AfterImport:
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace an attribute by `wrapper`, which gets the original as its first argument."""
     mock.patch.object(owner, name, partial(wrapper, getattr(owner, name))).start()
-
-
-def _refuse_compile_kernel(*args: Any, **kwargs: Any) -> None:
-    raise Unsupported("the emulator lacks torch.cuda._compile_kernel; load_inline works")
 
 
 def _refuse_rocm_programs(event: str, arguments: tuple[Any, ...]) -> None:

@@ -61,6 +61,15 @@ def load_module(
     return replace(module, kernels=kernels)
 
 
+def symbols_for(module: CodeObject, name: str) -> list[str]:
+    """The kernels of that name. Failing that, the instances of its template."""
+    names = {symbol: kernel.name.replace(" ", "") for symbol, kernel in module.kernels.items()}
+    wanted = name.replace(" ", "")
+    exact = [symbol for symbol in names if names[symbol] == wanted]
+    template = wanted.partition("<")[0] + "<"
+    return exact or [symbol for symbol in names if names[symbol].startswith(template)]
+
+
 def packed_buffer(extra: int) -> bytes:
     """The arguments of a launch that gives them already packed, in a list of keys and values."""
     options = {}

@@ -76,7 +76,8 @@ class Runtime:
         self._imitated: dict[int, AiterGemm] = {}  # One handle serves as module and kernel.
         self._programs: dict[int, _Program] = {}
         self._pending: BaseException | None = None
-        self._refused: KernelFault | None = None  # Until the file takes note of it.
+        self._refused: KernelFault | None = None  # A launch, until the file takes note of it.
+        self._noted: KernelFault | None = None
         self._depth = 0
         self._handler = _Handler(self._handle)
         ctypes.CDLL(str(compiler.runtime_library)).harness_connect(
@@ -97,6 +98,16 @@ class Runtime:
         self._sources[path.read_bytes()] = source
         return path
 
+    def kernel_in(self, source: Source, flags: list[str], name: str) -> int:
+        """The handle of the kernel that the source calls `name`."""
+        module = self._load(self.device_code(source, flags).read_bytes())
+        symbols = modules.symbols_for(module, name)
+        if len(symbols) != 1:
+            raise Unsupported(f"the emulator cannot tell which kernel is {name}")
+        handle = next(_handles)
+        self._modules[handle], self._symbols[handle] = module, (handle, symbols[0])
+        return handle
+
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of an extension, made safe to call from Python."""
 
@@ -107,6 +118,9 @@ class Runtime:
             try:
                 with self._memory:
                     return function(*args, **kwargs)
+            except Exception:
+                self._refused = self._refused or self._noted  # It says more than an error code.
+                raise
             finally:
                 self._depth -= 1
                 self.raise_pending()
@@ -115,7 +129,7 @@ class Runtime:
 
     def raise_pending(self) -> None:
         exception = self._pending or self._refused
-        self._pending = self._refused = None
+        self._pending = self._refused = self._noted = None
         if exception:
             raise exception from exception.__cause__
 
@@ -139,8 +153,8 @@ class Runtime:
 
     def _last_error(self, clears: int) -> HipStatus:
         status = HipStatus.INVALID_VALUE if self._refused else HipStatus.SUCCESS
-        if clears:
-            self._refused = None
+        if clears and self._refused:
+            self._noted, self._refused = self._refused, None
         return status
 
     def _launch(self, handle: int, arguments: int, extra: int, lds: int, *sizes: int) -> HipStatus:

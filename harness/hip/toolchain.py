@@ -14,7 +14,7 @@ INSTALL = "apt-get install clang-22 lld-22 llvm-22"
 
 _SUFFIXES = ("-22", "-23", "-21", "-20", "")
 _FIRST_WITH_GFX950 = 20
-_TOOLS = ("ld.lld", "llvm-cxxfilt", "llvm-objdump", "llvm-symbolizer")
+_TOOLS = ("ld.lld", "llvm-cxxfilt", "llvm-objdump", "llvm-symbolizer", "opt")
 
 
 @dataclass(frozen=True)

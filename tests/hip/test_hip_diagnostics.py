@@ -1,10 +1,14 @@
 """Which compile errors are the file's, on real clang's messages, and where they are placed."""
 
+import os
 import traceback
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from harness.core.errors import Unsupported
+from harness.hip.cache import built
 from harness.hip.compiler import Compiler
 from harness.hip.diagnostics import CompileError
 from harness.hip.dialect import Hip
@@ -27,6 +31,8 @@ def kernel(statement):
         ("x[0] = hidden_size;", "undeclared identifier 'hidden_size'"),
         ("x[0] = threadIdx.w;", "no member named 'w'"),
         ("__builtin_amdgcn_s_setprio(x[0]);", "must be a constant integer"),
+        ("x[0] = __shfl_xor_sync(0xffffffff, x[1], 1);", "mask must be a 64-bit integer"),
+        ("x[0] = __all_sync(-1, x[1] > 0);", "mask must be a 64-bit integer"),
         ('asm volatile("v_no_such_b32 v0, v1");', "invalid instruction"),
         (
             "__shared__ float all[1 << 16]; all[int(x[0])] = 1; x[1] = all[int(x[2])];",
@@ -58,6 +64,53 @@ def test_what_rocm_may_have_is_a_gap(compiler, statement, message):
 def test_a_flag_that_only_rocms_clang_may_know_is_a_gap(compiler):
     with pytest.raises(Unsupported, match="amdgpu-private-option"):
         compiler.device_code(kernel(""), ["-mllvm", "-amdgpu-private-option"])
+
+
+def test_an_option_stays_with_its_value(compiler, tmp_path):
+    (tmp_path / "value.h").write_text("x[0] = VALUE;")
+    flags = ["-mllvm", "--lsr-drop-solution=1", "-D", "VALUE=1", "-x", "hip"]
+    flags += ["-isystem", str(tmp_path), "-mllvm", "-greedy-reverse-local-assignment=1"]
+    assert compiler.device_code(kernel('#include "value.h"'), flags).exists()
+    assert Hip().device_flags(flags).count("-mllvm") == 2
+    assert Hip().host_flags(flags) == ["-DVALUE=1", f"-I{tmp_path}"]
+
+
+@pytest.mark.parametrize("damaged", ["code.co", ".done"])
+def test_a_build_that_was_cut_short_is_made_again(compiler, damaged):
+    source = kernel(f"x[0] = 1;  // {damaged}")
+    code = compiler.device_code(source, [])
+    whole = code.read_bytes()
+    os.truncate(code.with_name(damaged), 20)
+    assert compiler.device_code(source, []).read_bytes() == whole
+    assert code.with_name(damaged).stat().st_size > 20
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("kill -9 $$", "signal 9, as when memory runs out"),
+        ("echo 'clang: error: unable to execute command: Killed' >&2; exit 1", "memory ran out"),
+        ("echo 'LLVM ERROR: IO failure: No space left on device' >&2; exit 1", "disk is full"),
+    ],
+)
+def test_the_machines_trouble_is_not_the_files(toolchain, tmp_path, script, message):
+    clang = tmp_path / "clang++"
+    clang.write_text(f"#!/bin/sh\n{script}\n")
+    clang.chmod(0o755)
+    compiler = Compiler(replace(toolchain, clang=clang), tmp_path / "cache", Hip())
+    with pytest.raises(Unsupported, match=f"this machine could not finish a build: .*{message}"):
+        compiler.link([])
+
+
+def test_a_disk_that_fills_under_our_own_write_is_not_the_files_fault(tmp_path):
+    with pytest.raises(Unsupported, match="No space left"):
+        built(tmp_path / "entry", lambda folder: Path("/dev/full").write_text("source"))
+    assert (built(tmp_path / "entry", lambda folder: (folder / "new").touch()) / "new").exists()
+
+
+def test_a_source_that_speaks_of_a_full_disk_still_fails(compiler):
+    with pytest.raises(CompileError, match="static assertion"):
+        compiler.device_code(kernel('static_assert(false, "No space left on device");'), [])
 
 
 def test_the_traceback_ends_at_the_line_inside_the_string(compiler, tmp_path):

@@ -12,12 +12,21 @@ HERE = Path(__file__).parent
 HIP_QUANT = (ROOT / "submissions" / "hip_quant_v1.py").read_text()
 
 
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_extensions_and_kernels(toolchain, marks):
-    options = "-q", "--tb=short", "-p", "no:cacheprovider", "-m", marks
-    command = [sys.executable, "-m", "pytest", *options, *sorted(HERE.glob("*_cases.py"))]
+def run_cases(folder, *options):
+    options = "-q", "--tb=short", "-p", "no:cacheprovider", *options
+    command = [sys.executable, "-m", "pytest", *options, *sorted(folder.glob("*_cases.py"))]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_extensions_and_kernels(toolchain, marks):
+    run_cases(HERE, "-m", marks)
+
+
+@pytest.mark.slow
+def test_cuda_extensions_and_kernels(toolchain):
+    run_cases(HERE / "cuda")
 
 
 def check(harness, source):

@@ -29,17 +29,23 @@ class LdsRaces:
         writer = self._writer[places]
         # Several waves that write one byte are taken to be writing copies of the same value.
         if ((writer >= 0) & (writer != waves)).any():
-            message = "reads LDS that another wave wrote, with no s_barrier in between"
-            self._report(HazardKind.MISSING_WAIT, message)
+            self._complain("reads {memory} that another {wave} wrote")
         _mark(self._reader, places, waves)
 
     def write(self, address: Array, size: int, lanes: Array | None, wave_ids: Array) -> None:
         places, waves = self._places(address, size, lanes, wave_ids)
         reader = self._reader[places]
         if ((reader != _NOBODY) & (reader != waves)).any():
-            message = "overwrites LDS that another wave reads, with no s_barrier in between"
-            self._report(HazardKind.MISSING_WAIT, message)
+            self._complain("overwrites {memory} that another {wave} reads")
         _mark(self._writer, places, waves)
+
+    def _complain(self, event: str) -> None:
+        if self._warp_size == WAVE_SIZE:
+            event = event.format(memory="LDS", wave="wave")
+            self._report(HazardKind.MISSING_WAIT, f"{event}, with no s_barrier in between")
+        else:
+            event = event.format(memory="shared memory", wave="warp")
+            self._report(HazardKind.POSSIBLE_RACE, f"{event}, with no __syncthreads in between")
 
     def _places(
         self, address: Array, size: int, lanes: Array | None, wave_ids: Array

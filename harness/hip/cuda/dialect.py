@@ -7,7 +7,6 @@ from pathlib import Path
 from harness.core.chips import Chip
 from harness.core.errors import Unsupported
 from harness.hip import diagnostics
-from harness.hip import headers as hip_headers
 from harness.hip.cuda import headers
 from harness.hip.flags import Option, is_for_preprocessor, options_in, words_of
 from harness.hip.source import Source
@@ -18,19 +17,19 @@ _LIBRARY = re.compile(r"namespace '((?:nvcuda|cub|thrust|cooperative_groups|at|c
 
 class Cuda:
     name = "CUDA"
-    folders: Sequence[Path] = (headers.OWN, hip_headers.OWN)
     # nvcc lets pass what clang would refuse, or would take for code that is never reached.
     options: Sequence[str] = (
         *("-Wno-everything", "-fno-strict-aliasing", "-fno-strict-return", "-fno-finite-loops"),
         *("-Xclang", "-no-enable-noundef-analysis", "-munsafe-fp-atomics"),
     )
+    is_lowered = True
     prelude: Sequence[str] = ("harness/cuda.h",)
 
     def __init__(self, chip: Chip) -> None:
         self._capability = int(chip.architecture.removeprefix("sm_"))
 
-    def generated_headers(self) -> dict[str, str]:
-        return headers.generated()
+    def header_texts(self) -> dict[str, str]:
+        return headers.texts()
 
     def translated(self, text: str) -> str:
         return text
@@ -62,7 +61,8 @@ class Cuda:
             scope = _LIBRARY.search(error.text)
             reason = f"lacks {scope[1]}::{lacking}" if scope else f"lacks {lacking}"
         else:
-            reason = f"cannot compile what nvcc may: {error.text}"
+            text = re.sub(r"'hip(?=[A-Z])", "'cuda", error.text)
+            reason = f"cannot compile what nvcc may: {text}"
         return error.placed(Unsupported, f"the emulator's CUDA {reason}")
 
     def spelling(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The headers that stand in for the CUDA toolkit's, apart from those written out under include/."""
+"""The headers that stand in for the CUDA toolkit's: those under include/, and some made here."""
 
 import re
 from functools import cache
@@ -9,7 +9,7 @@ from torch.utils.hipify.hipify_python import PYTORCH_MAP
 
 from harness.hip import headers
 
-OWN = Path(__file__).with_name("include")
+_OWN = Path(__file__).with_name("include")
 # Triton's wheel has the toolkit's headers. Their device code is PTX, so we take only their names.
 _NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia" / "include"
 
@@ -44,6 +44,15 @@ _RENAMES = {
     "cudaDeviceProp": "hipDeviceProp_t",
     "cudaError": "hipError_t",
     "cudaDataType_t": "hipDataType",
+    "cudaLaunchKernel": "harness::launch",
+    "cudaLaunchCooperativeKernel": "harness::launch_together",
+    "cudaMemcpyToSymbolAsync": "harness::copy_to_symbol",
+    "cudaMemcpyFromSymbolAsync": "harness::copy_from_symbol",
+    "cudaOccupancyMaxPotentialBlockSize": "hipOccupancyMaxPotentialBlockSize",
+    **dict.fromkeys(
+        ("cudaMemPrefetchAsync", "cudaMemAdvise", "cudaDeviceSetLimit"), "harness::hint"
+    ),
+    **dict.fromkeys(("cudaProfilerStart", "cudaProfilerStop"), "harness::hint"),
     "cudaMallocHost": "hipHostMalloc",
     "cudaHostAlloc": "hipHostMalloc",
     "cudaFreeHost": "hipHostFree",
@@ -55,12 +64,13 @@ _RENAMES = {
 }
 
 
-def generated() -> dict[str, str]:
+def texts() -> dict[str, str]:
     names = "".join(f"#define {cuda} {hip}\n" for cuda, hip in hip_names().items())
     algorithms = (f"CUBLAS_GEMM_ALGO{n} = {n}, " for n in range(24))
     tensor_algorithms = (f"CUBLAS_GEMM_ALGO{n}_TENSOR_OP = {100 + n}, " for n in range(16))
     return {
-        **headers.generated(),
+        **headers.texts(),
+        **headers.written_in(_OWN),
         **dict.fromkeys(_EMPTY, ""),
         **{name: headers.includes(target) for name, target in _FORWARDS.items()},
         "harness/cuda_names.h": names,

@@ -16,7 +16,7 @@ from harness.gfx950.launch import Deadlock, KernelFault
 from harness.gfx950.machine import Machine
 from harness.gfx950.memory import Region
 
-_MEETINGS = "harness_meetings"  # A device variable. See include/harness/warp.h.
+_RECORD = "harness_record"  # A device variable. See include/harness/warp.h.
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
 _BLOCKS_PER_UNIT = {(7, 5): 16, (8, 9): 24}  # By capability. The others hold 32.
@@ -44,8 +44,8 @@ class Launcher:
         machine, gpu = self._machine, self._gpu
         per_unit = self.blocks_per_unit(kernel, math.prod(block), dynamic_bytes)
         resident = per_unit * gpu.multi_processor_count
-        meetings = module.symbols[_MEETINGS].view()
-        meetings[:] = 0
+        record = module.symbols[_RECORD].view()
+        record[:] = 0
         gap = None
         try:
             with mock.patch.multiple(
@@ -60,10 +60,14 @@ class Launcher:
             if math.prod(grid) > resident:
                 raise
             gap = "a loop never ends, and may be waiting for a thread that runs in step with it"
-        except KernelFault:
-            if not _parted(meetings):
+        except KernelFault as fault:
+            if size := record[0]:
+                place = str(fault).partition(" trapped")[0]
+                message = f"{place} uses {size} bytes at an address that is no multiple of {size}"
+                raise KernelFault(f"{message}, which CUDA calls a misaligned address") from None
+            if not _parted(record):
                 raise
-        if gap := _parted(meetings) or gap:
+        if gap := _parted(record) or gap:
             # Nothing else that the launch showed can be trusted.
             machine.launches[-1] = replace(machine.launches[-1], hazards=())
             raise Unsupported(f"the emulator cannot run kernel {kernel.name}: {gap}")
@@ -102,12 +106,12 @@ class Launcher:
         )
 
 
-def _parted(meetings: Array) -> str | None:
+def _parted(record: Array) -> str | None:
     """What went wrong, if each of two lanes came to a meeting that the other was to attend."""
-    for event, record in zip(_PARTED, meetings[8:].reshape(len(_PARTED), -1), strict=True):
-        if record.any():
+    for event, lanes in zip(_PARTED, record[16:].reshape(len(_PARTED), -1), strict=True):
+        if lanes.any():
             # (wave, lane, the lane that it missed)
-            missed = np.unpackbits(record, bitorder="little").reshape(-1, 64, 64)
+            missed = np.unpackbits(lanes, bitorder="little").reshape(-1, 64, 64)
             if (missed & missed.swapaxes(1, 2)).any():
                 return event
     return None

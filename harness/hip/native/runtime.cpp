@@ -216,6 +216,13 @@ hipError_t hipMemcpyWithStream(void* to, const void* from, size_t size, hipMemcp
                                hipStream_t) {
   return hipMemcpy(to, from, size, kind);
 }
+hipError_t hipMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                       size_t rows, hipMemcpyKind kind) {
+  for (size_t row = 0; row < rows; ++row)
+    hipMemcpy(static_cast<char*>(to) + row * to_pitch,
+              static_cast<const char*>(from) + row * from_pitch, width, kind);
+  return hipSuccess;
+}
 hipError_t hipGetSymbolAddress(void** address, const void* symbol) {
   return forward("find_variable", address, symbol);
 }
@@ -243,7 +250,6 @@ hipError_t hipPeekAtLastError() { return forward("last_error", false); }
 SUCCEEDS(hipInit(unsigned))
 SUCCEEDS(hipDeviceSetCacheConfig(hipFuncCache_t))
 SUCCEEDS(hipDeviceSetSharedMemConfig(hipSharedMemConfig))
-SUCCEEDS(hipDeviceSetLimit(hipLimit_t, size_t))
 SUCCEEDS(hipStreamQuery(hipStream_t))
 SUCCEEDS(hipDeviceSynchronize())
 SUCCEEDS(hipStreamSynchronize(hipStream_t))

@@ -31,7 +31,7 @@ struct grid_group {
     __syncthreads();
 #if __HIP_DEVICE_COMPILE__
     if (harness::thread_rank() == 0) {
-      Count* arrived = &harness_meetings.blocks_arrived;
+      Count* arrived = &harness_record.blocks_arrived;
       constexpr int scope = __HIP_MEMORY_SCOPE_AGENT;
       Count turn = __hip_atomic_fetch_add(arrived, 1, __ATOMIC_ACQ_REL, scope) / num_blocks();
       while (__hip_atomic_load(arrived, __ATOMIC_ACQUIRE, scope) < (turn + 1) * num_blocks()) {}
@@ -95,9 +95,9 @@ template <unsigned N, class Parent = void> struct thread_block_tile : coalesced_
   HARNESS_GPU unsigned ballot(int vote) const {
     return __ballot_sync(lanes, vote) >> (harness::lane() & -N);
   }
-#define HARNESS_SHUFFLE_IN_TILE(NAME)                             \
-  template <class T> HARNESS_GPU T NAME(T value, int by) const {  \
-    return __##NAME##_sync(lanes, value, by, N);                  \
+#define HARNESS_SHUFFLE_IN_TILE(NAME)                            \
+  template <class T> HARNESS_GPU T NAME(T value, int by) const { \
+    return __##NAME##_sync(lanes, value, by, N);                 \
   }
   HARNESS_SHUFFLE_IN_TILE(shfl) HARNESS_SHUFFLE_IN_TILE(shfl_xor)
   HARNESS_SHUFFLE_IN_TILE(shfl_up) HARNESS_SHUFFLE_IN_TILE(shfl_down)
@@ -135,13 +135,19 @@ HARNESS_GPU coalesced_group labeled_partition(const coalesced_group& parent, Lab
 HARNESS_GPU coalesced_group binary_partition(const coalesced_group& parent, bool side) {
   return {labeled_partition(parent, side).lanes, side, 2};
 }
-template <class Parent> HARNESS_GPU thread_group tiled_partition(const Parent& parent, unsigned size) {
+template <class Parent>
+HARNESS_GPU thread_group tiled_partition(const Parent& parent, unsigned size) {
   return coalesced_group{__match_any_sync(__activemask(), parent.thread_rank() / size)};
 }
 
-#define HARNESS_FUNCTOR(NAME, RESULT)                                \
-  template <class T> struct NAME {                                   \
-    HARNESS_GPU T operator()(T a, T b) const { return RESULT; }      \
+template <class Group, class Function, class... Arguments>
+HARNESS_GPU void invoke_one(const Group& group, Function f, Arguments&&... arguments) {
+  if (group.thread_rank() == 0) f(arguments...);
+}
+
+#define HARNESS_FUNCTOR(NAME, RESULT)                           \
+  template <class T> struct NAME {                              \
+    HARNESS_GPU T operator()(T a, T b) const { return RESULT; } \
   };
 HARNESS_FUNCTOR(plus, a + b) HARNESS_FUNCTOR(less, b < a ? b : a)
 HARNESS_FUNCTOR(greater, a < b ? b : a) HARNESS_FUNCTOR(bit_and, a & b)

@@ -47,7 +47,7 @@ inline cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   *handle = reinterpret_cast<cublasHandle_t>(1);
   return CUBLAS_STATUS_SUCCESS;
 }
-#define HARNESS_SUCCEEDS(signature) \
+#define HARNESS_SUCCEEDS(signature)                                 \
   inline cublasStatus_t signature { return CUBLAS_STATUS_SUCCESS; }
 HARNESS_SUCCEEDS(cublasDestroy(cublasHandle_t))
 HARNESS_SUCCEEDS(cublasSetStream(cublasHandle_t, hipStream_t))
@@ -59,9 +59,12 @@ HARNESS_SUCCEEDS(cublasSetWorkspace(cublasHandle_t, void*, size_t))
 inline const char* cublasGetStatusName(cublasStatus_t status) {
   return status ? "CUBLAS_STATUS_INVALID_VALUE" : "CUBLAS_STATUS_SUCCESS";
 }
-inline const char* cublasGetStatusString(cublasStatus_t status) { return cublasGetStatusName(status); }
+inline const char* cublasGetStatusString(cublasStatus_t status) {
+  return cublasGetStatusName(status);
+}
 
-#define HARNESS_SHAPE cublasHandle_t, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k
+#define HARNESS_SHAPE \
+  cublasHandle_t, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k
 
 inline cublasStatus_t cublasGemmStridedBatchedEx(
     HARNESS_SHAPE, const void* alpha, const void* a, hipDataType a_type, int lda, long long a_step,
@@ -82,18 +85,18 @@ template <class... Arguments> cublasStatus_t cublasSgemmEx(Arguments... argument
   return cublasGemmEx(arguments..., HIP_R_32F);
 }
 
-#define HARNESS_GEMM(NAME, T, TYPE)                                                               \
-  inline cublasStatus_t NAME##StridedBatched(                                                     \
-      HARNESS_SHAPE, const T* alpha, const T* a, int lda, long long a_step, const T* b, int ldb,  \
-      long long b_step, const T* beta, T* c, int ldc, long long c_step, int batches) {            \
-    return cublasGemmStridedBatchedEx(nullptr, op_a, op_b, m, n, k, alpha, a, TYPE, lda, a_step,  \
-                                      b, TYPE, ldb, b_step, beta, c, TYPE, ldc, c_step, batches,  \
-                                      TYPE);                                                      \
-  }                                                                                               \
-  inline cublasStatus_t NAME(HARNESS_SHAPE, const T* alpha, const T* a, int lda, const T* b,      \
-                             int ldb, const T* beta, T* c, int ldc) {                             \
-    return NAME##StridedBatched(nullptr, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta,  \
-                                c, ldc, 0, 1);                                                    \
+#define HARNESS_GEMM(NAME, T, TYPE)                                                              \
+  inline cublasStatus_t NAME##StridedBatched(                                                    \
+      HARNESS_SHAPE, const T* alpha, const T* a, int lda, long long a_step, const T* b, int ldb, \
+      long long b_step, const T* beta, T* c, int ldc, long long c_step, int batches) {           \
+    return cublasGemmStridedBatchedEx(nullptr, op_a, op_b, m, n, k, alpha, a, TYPE, lda, a_step, \
+                                      b, TYPE, ldb, b_step, beta, c, TYPE, ldc, c_step, batches, \
+                                      TYPE);                                                     \
+  }                                                                                              \
+  inline cublasStatus_t NAME(HARNESS_SHAPE, const T* alpha, const T* a, int lda, const T* b,     \
+                             int ldb, const T* beta, T* c, int ldc) {                            \
+    return NAME##StridedBatched(nullptr, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, \
+                                c, ldc, 0, 1);                                                   \
   }
 HARNESS_GEMM(cublasHgemm, __half, HIP_R_16F)
 HARNESS_GEMM(cublasSgemm, float, HIP_R_32F)

@@ -1,10 +1,10 @@
 // Templates, so that they give way to the overloads that files add, such as atomicMax for float.
 #pragma once
 
-#define HARNESS_ATOMIC(NAME, BUILTIN, SCOPE)                                   \
-  template <class T> requires std::is_arithmetic_v<T>                          \
-  HARNESS_GPU T NAME(T* address, std::type_identity_t<T> value) {              \
-    return __hip_atomic_##BUILTIN(address, value, __ATOMIC_RELAXED, SCOPE);    \
+#define HARNESS_ATOMIC(NAME, BUILTIN, SCOPE)                                \
+  template <class T> requires std::is_arithmetic_v<T>                       \
+  HARNESS_GPU T NAME(T* address, std::type_identity_t<T> value) {           \
+    return __hip_atomic_##BUILTIN(address, value, __ATOMIC_RELAXED, SCOPE); \
   }
 
 #define HARNESS_ATOMICS(SUFFIX, SCOPE, SCOPE_NAME)                                                 \

@@ -4,6 +4,7 @@
 
 #define HIP_INCLUDE_HIP_AMD_DETAIL_HIP_VECTOR_TYPES_H
 #define HIP_INCLUDE_HIP_AMD_DETAIL_WARP_FUNCTIONS_H
+#define __HIP_PLATFORM_AMD__ 1
 #define HIP_DISABLE_WARP_SYNC_BUILTINS
 #define __HIP_NO_HOST_MIN_MAX_IN_GLOBAL_NAMESPACE__
 
@@ -33,18 +34,7 @@ HARNESS_GPU unsigned long long __ballot64(bool vote) { return __builtin_amdgcn_b
 #include <harness/intrinsics.h>
 #include <harness/warp.h>
 
-// CUDA takes a kernel where HIP wants its address.
-#define HARNESS_TAKES_KERNEL(NAME)                                  \
-  template <class... Parameters, class... Rest>                     \
-  hipError_t NAME(void (*kernel)(Parameters...), Rest... rest) {    \
-    return NAME(reinterpret_cast<const void*>(kernel), rest...);    \
-  }
-HARNESS_TAKES_KERNEL(hipFuncSetAttribute)
-HARNESS_TAKES_KERNEL(hipFuncSetCacheConfig)
-HARNESS_TAKES_KERNEL(hipFuncSetSharedMemConfig)
-#undef HARNESS_TAKES_KERNEL
-
-#include <harness/cuda_names.h>
+#include <harness/runtime_api.h>
 
 // For a block of one wave the compiler would drop the barriers between its two warps.
 #undef __launch_bounds__

@@ -2,10 +2,10 @@
 #pragma once
 
 // Hints to the caches change no value.
-#define HARNESS_LOAD(NAME) \
+#define HARNESS_LOAD(NAME)                                                     \
   template <class T> HARNESS_GPU T NAME(const T* address) { return *address; }
-#define HARNESS_STORE(NAME) \
-  template <class T>        \
+#define HARNESS_STORE(NAME)                                                              \
+  template <class T>                                                                     \
   HARNESS_GPU void NAME(T* address, std::type_identity_t<T> value) { *address = value; }
 HARNESS_LOAD(__ldg) HARNESS_LOAD(__ldca) HARNESS_LOAD(__ldcs) HARNESS_LOAD(__ldlu)
 HARNESS_STORE(__stwb) HARNESS_STORE(__stcg) HARNESS_STORE(__stcs) HARNESS_STORE(__stwt)
@@ -24,26 +24,30 @@ HARNESS_GPU void __nanosleep(unsigned) { __builtin_amdgcn_s_sleep(1); }
 HARNESS_GPU unsigned __isShared(const void* p) { return __builtin_amdgcn_is_shared(p); }
 HARNESS_GPU unsigned __isLocal(const void* p) { return __builtin_amdgcn_is_private(p); }
 HARNESS_GPU unsigned __isGlobal(const void* p) { return !__isShared(p) && !__isLocal(p); }
+HARNESS_GPU size_t __cvta_generic_to_shared(const void* p) { return unsigned(size_t(p)); }
+HARNESS_GPU float __fmaf_ieee_rn(float a, float b, float c) { return fmaf(a, b, c); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
 HARNESS_GPU float __tanhf(float x) { return tanhf(x); }
 
 // min and max take mixed types, on the host too. clang has the device's for a single type.
-#define HARNESS_EXTREME(NAME, FLOATING, OP)                                         \
-  namespace harness {                                                               \
-  template <class T> HARNESS_ANY T NAME##_of(T a, T b) {                            \
-    if constexpr (std::is_floating_point_v<T>) return FLOATING(a, b);               \
-    else return a OP b ? a : b;                                                     \
-  }                                                                                 \
-  }                                                                                 \
-  template <class A, class B> requires harness::are_mixed<A, B>                     \
-  HARNESS_ANY auto NAME(A a, B b) { return harness::NAME##_of<decltype(a + b)>(a, b); } \
-  HARNESS_ON_HOST(NAME, int) HARNESS_ON_HOST(NAME, unsigned)                        \
-  HARNESS_ON_HOST(NAME, long) HARNESS_ON_HOST(NAME, unsigned long)                  \
-  HARNESS_ON_HOST(NAME, long long) HARNESS_ON_HOST(NAME, unsigned long long)        \
-  HARNESS_ON_HOST(NAME, float) HARNESS_ON_HOST(NAME, double)                        \
-  HARNESS_ANY unsigned u##NAME(unsigned a, unsigned b) { return NAME(a, b); }       \
-  HARNESS_ANY long long ll##NAME(long long a, long long b) { return NAME(a, b); }   \
+#define HARNESS_EXTREME(NAME, FLOATING, OP)                                              \
+  namespace harness {                                                                    \
+  template <class T> HARNESS_ANY T NAME##_of(T a, T b) {                                 \
+    if constexpr (std::is_floating_point_v<T>) return FLOATING(a, b);                    \
+    else return a OP b ? a : b;                                                          \
+  }                                                                                      \
+  }                                                                                      \
+  template <class A, class B> requires harness::are_mixed<A, B>                          \
+  HARNESS_ANY auto NAME(A a, B b) { return harness::NAME##_of<decltype(a + b)>(a, b); }  \
+  HARNESS_ON_HOST(NAME, int) HARNESS_ON_HOST(NAME, unsigned)                             \
+  HARNESS_ON_HOST(NAME, long) HARNESS_ON_HOST(NAME, unsigned long)                       \
+  HARNESS_ON_HOST(NAME, long long) HARNESS_ON_HOST(NAME, unsigned long long)             \
+  HARNESS_ON_HOST(NAME, float) HARNESS_ON_HOST(NAME, double)                             \
+  HARNESS_ANY unsigned u##NAME(unsigned a, unsigned b) { return NAME(a, b); }            \
+  HARNESS_ANY long long ll##NAME(long long a, long long b) { return NAME(a, b); }        \
   HARNESS_ANY unsigned long long ull##NAME(unsigned long long a, unsigned long long b) { \
-    return NAME(a, b);                                                              \
+    return NAME(a, b);                                                                   \
   }
 #define HARNESS_ON_HOST(NAME, T) inline T NAME(T a, T b) { return harness::NAME##_of(a, b); }
 namespace harness {
@@ -66,16 +70,20 @@ HARNESS_GPU float fmul_rn(float a, float b) { return rounded(a * b); }
 HARNESS_GPU float fadd_rn(float a, float b) { return rounded(a) + rounded(b); }
 HARNESS_GPU float fsub_rn(float a, float b) { return rounded(a) - rounded(b); }
 HARNESS_GPU float saturate(float a) { return __builtin_fminf(__builtin_fmaxf(a, 0), 1); }
-template <class T> HARNESS_GPU unsigned sad(T a, T b, unsigned c) { return c + max(a, b) - min(a, b); }
+template <class T> HARNESS_GPU unsigned sad(T a, T b, unsigned c) {
+  return c + max(a, b) - min(a, b);
+}
 
 // The operation on each part of type T of the two words, packed again.
-template <class T, class Operation> HARNESS_GPU unsigned packed(unsigned a, unsigned b, Operation f) {
+template <class T, class Operation>
+HARNESS_GPU unsigned packed(unsigned a, unsigned b, Operation f) {
   unsigned word = 0;
   for (int at = 0; at < 32; at += 8 * sizeof(T))
     word |= unsigned(std::make_unsigned_t<T>(f(T(a >> at), T(b >> at)))) << at;
   return word;
 }
-template <class T, class Operation> HARNESS_GPU unsigned summed(unsigned a, unsigned b, Operation f) {
+template <class T, class Operation>
+HARNESS_GPU unsigned summed(unsigned a, unsigned b, Operation f) {
   unsigned sum = 0;
   for (int at = 0; at < 32; at += 8 * sizeof(T)) sum += f(T(a >> at), T(b >> at));
   return sum;
@@ -99,26 +107,32 @@ HARNESS_GPU int __dp4a(int a, int b, int c) {
 HARNESS_GPU unsigned __dp4a(unsigned a, unsigned b, unsigned c) {
   return c + harness::summed<uint8_t>(a, b, [](int x, int y) { return x * y; });
 }
+HARNESS_GPU int __dp4a(char4 a, char4 b, int c) {
+  return __dp4a(__builtin_bit_cast(int, a), __builtin_bit_cast(int, b), c);
+}
+HARNESS_GPU unsigned __dp4a(uchar4 a, uchar4 b, unsigned c) {
+  return __dp4a(__builtin_bit_cast(unsigned, a), __builtin_bit_cast(unsigned, b), c);
+}
 
-// The SIMD intrinsics, on two halfwords or four bytes. SIGN is u for unsigned parts and s for signed.
-#define HARNESS_SIMD_ON(NAME, HOW, PART, RESULT)                                            \
-  HARNESS_GPU unsigned NAME(unsigned a, unsigned b) {                                       \
-    using T = PART;                                                                         \
-    return harness::HOW<T>(a, b, [](int x, int y) { return RESULT; });                      \
+// The SIMD intrinsics, on two halfwords or four bytes. SIGN is u for unsigned and s for signed.
+#define HARNESS_SIMD_ON(NAME, HOW, PART, RESULT)                       \
+  HARNESS_GPU unsigned NAME(unsigned a, unsigned b) {                  \
+    using T = PART;                                                    \
+    return harness::HOW<T>(a, b, [](int x, int y) { return RESULT; }); \
   }
-#define HARNESS_SIMD(NAME, HOW, INT, RESULT)                \
-  HARNESS_SIMD_ON(__v##NAME##2, HOW, INT##16_t, RESULT)     \
+#define HARNESS_SIMD(NAME, HOW, INT, RESULT)            \
+  HARNESS_SIMD_ON(__v##NAME##2, HOW, INT##16_t, RESULT) \
   HARNESS_SIMD_ON(__v##NAME##4, HOW, INT##8_t, RESULT)
-#define HARNESS_SIMD_TEST(NAME, INT, OP)                    \
-  HARNESS_SIMD(cmp##NAME, packed, INT, -int(x OP y))        \
+#define HARNESS_SIMD_TEST(NAME, INT, OP)             \
+  HARNESS_SIMD(cmp##NAME, packed, INT, -int(x OP y)) \
   HARNESS_SIMD(set##NAME, packed, INT, int(x OP y))
-#define HARNESS_SIMD_SIGNED(SIGN, INT)                                  \
-  HARNESS_SIMD(add##SIGN##s, packed, INT, harness::clamped<T>(x + y))   \
-  HARNESS_SIMD(sub##SIGN##s, packed, INT, harness::clamped<T>(x - y))   \
-  HARNESS_SIMD(min##SIGN, packed, INT, min(x, y))                       \
-  HARNESS_SIMD(max##SIGN, packed, INT, max(x, y))                       \
-  HARNESS_SIMD(absdiff##SIGN, packed, INT, abs(x - y))                  \
-  HARNESS_SIMD(sad##SIGN, summed, INT, abs(x - y))                      \
+#define HARNESS_SIMD_SIGNED(SIGN, INT)                                     \
+  HARNESS_SIMD(add##SIGN##s, packed, INT, harness::clamped<T>(x + y))      \
+  HARNESS_SIMD(sub##SIGN##s, packed, INT, harness::clamped<T>(x - y))      \
+  HARNESS_SIMD(min##SIGN, packed, INT, min(x, y))                          \
+  HARNESS_SIMD(max##SIGN, packed, INT, max(x, y))                          \
+  HARNESS_SIMD(absdiff##SIGN, packed, INT, abs(x - y))                     \
+  HARNESS_SIMD(sad##SIGN, summed, INT, abs(x - y))                         \
   HARNESS_SIMD_TEST(lt##SIGN, INT, <) HARNESS_SIMD_TEST(le##SIGN, INT, <=) \
   HARNESS_SIMD_TEST(gt##SIGN, INT, >) HARNESS_SIMD_TEST(ge##SIGN, INT, >=)
 HARNESS_SIMD(add, packed, uint, x + y)

@@ -10,6 +10,10 @@ template <class T> HARNESS_ANY T rounded_to(double exact, int side) {
   if (side * (exact - float(near)) > 0) near.__x += (side > 0) == (near.__x < 0x8000) ? 1 : -1;
   return near;
 }
+template <class T> HARNESS_GPU T unfused(T value) {
+  value.__x = rounded(unsigned(value.__x));
+  return value;
+}
 HARNESS_ANY int towards_zero(double value) { return value < 0 ? 1 : -1; }
 
 template <class Integer> HARNESS_ANY Integer saturated(float whole) {
@@ -20,50 +24,53 @@ template <class Integer> HARNESS_ANY Integer saturated(float whole) {
 }
 }  // namespace harness
 
-#define HARNESS_FROM(T, WORD, NAME, FROM)                                                        \
-  HARNESS_ANY T __##NAME##2##WORD##_rn(FROM a) { return a; }                                     \
-  HARNESS_ANY T __##NAME##2##WORD##_rd(FROM a) { return harness::rounded_to<T>(a, -1); }         \
-  HARNESS_ANY T __##NAME##2##WORD##_ru(FROM a) { return harness::rounded_to<T>(a, 1); }          \
-  HARNESS_ANY T __##NAME##2##WORD##_rz(FROM a) {                                                 \
-    return harness::rounded_to<T>(a, harness::towards_zero(a));                                  \
+#define HARNESS_FROM(T, WORD, NAME, FROM)                                                \
+  HARNESS_ANY T __##NAME##2##WORD##_rn(FROM a) { return a; }                             \
+  HARNESS_ANY T __##NAME##2##WORD##_rd(FROM a) { return harness::rounded_to<T>(a, -1); } \
+  HARNESS_ANY T __##NAME##2##WORD##_ru(FROM a) { return harness::rounded_to<T>(a, 1); }  \
+  HARNESS_ANY T __##NAME##2##WORD##_rz(FROM a) {                                         \
+    return harness::rounded_to<T>(a, harness::towards_zero(a));                          \
   }
 
-#define HARNESS_TO(T, FUNCTION, INTEGER, ROUND) \
+#define HARNESS_TO(T, FUNCTION, INTEGER, ROUND)                                                   \
   HARNESS_ANY INTEGER FUNCTION(T a) { return harness::saturated<INTEGER>(__builtin_##ROUND(a)); }
 
-#define HARNESS_INTEGER(T, WORD, NAME, INTEGER)             \
-  HARNESS_FROM(T, WORD, NAME, INTEGER)                      \
-  HARNESS_TO(T, __##WORD##2##NAME##_rn, INTEGER, rintf)     \
-  HARNESS_TO(T, __##WORD##2##NAME##_rd, INTEGER, floorf)    \
-  HARNESS_TO(T, __##WORD##2##NAME##_ru, INTEGER, ceilf)     \
+#define HARNESS_INTEGER(T, WORD, NAME, INTEGER)          \
+  HARNESS_FROM(T, WORD, NAME, INTEGER)                   \
+  HARNESS_TO(T, __##WORD##2##NAME##_rn, INTEGER, rintf)  \
+  HARNESS_TO(T, __##WORD##2##NAME##_rd, INTEGER, floorf) \
+  HARNESS_TO(T, __##WORD##2##NAME##_ru, INTEGER, ceilf)  \
   HARNESS_TO(T, __##WORD##2##NAME##_rz, INTEGER, truncf)
 
 // _rn forbids fusing, and _sat clamps to [0, 1].
 #define HARNESS_VARIANTS(T, T2, NAME)                                                              \
-  HARNESS_GPU T NAME##_rn(T a, T b) { return harness_unfused(NAME(harness_unfused(a), harness_unfused(b))); }              \
+  HARNESS_GPU T NAME##_rn(T a, T b) {                                                              \
+    return harness::unfused(NAME(harness::unfused(a), harness::unfused(b)));                       \
+  }                                                                                                \
   HARNESS_GPU T NAME##_sat(T a, T b) { return __saturatef(NAME(a, b)); }                           \
   HARNESS_GPU T2 NAME##2_rn(T2 a, T2 b) { return {NAME##_rn(a.x, b.x), NAME##_rn(a.y, b.y)}; }     \
   HARNESS_GPU T2 NAME##2_sat(T2 a, T2 b) { return {NAME##_sat(a.x, b.x), NAME##_sat(a.y, b.y)}; }
 
 #define HARNESS_PAIR_TEST(T2, NAME)                                                                \
   HARNESS_ANY T2 __h##NAME##2(T2 a, T2 b) { return {__h##NAME(a.x, b.x), __h##NAME(a.y, b.y)}; }   \
-  HARNESS_ANY bool __hb##NAME##2(T2 a, T2 b) { return __h##NAME(a.x, b.x) && __h##NAME(a.y, b.y); } \
+  HARNESS_ANY bool __hb##NAME##2(T2 a, T2 b) {                                                     \
+    return __h##NAME(a.x, b.x) && __h##NAME(a.y, b.y);                                             \
+  }                                                                                                \
   HARNESS_ANY unsigned __h##NAME##2_mask(T2 a, T2 b) {                                             \
     return __h##NAME(a.x, b.x) * 0xFFFFu | __h##NAME(a.y, b.y) * 0xFFFF0000u;                      \
   }
 
 // The unordered test is true for NaN.
-#define HARNESS_TESTS(T, T2, NAME, OPPOSITE)                                   \
-  HARNESS_ANY bool __h##NAME##u(T a, T b) { return !__h##OPPOSITE(a, b); }     \
-  HARNESS_PAIR_TEST(T2, NAME)                                                  \
+#define HARNESS_TESTS(T, T2, NAME, OPPOSITE)                               \
+  HARNESS_ANY bool __h##NAME##u(T a, T b) { return !__h##OPPOSITE(a, b); } \
+  HARNESS_PAIR_TEST(T2, NAME)                                              \
   HARNESS_PAIR_TEST(T2, NAME##u)
 
-#define HARNESS_KEEPS_NAN(T, T2, NAME)                                                             \
-  HARNESS_ANY T NAME##_nan(T a, T b) { return a != a ? a : b != b ? b : NAME(a, b); }              \
+#define HARNESS_KEEPS_NAN(T, T2, NAME)                                                            \
+  HARNESS_ANY T NAME##_nan(T a, T b) { return a != a ? a : b != b ? b : NAME(a, b); }             \
   HARNESS_ANY T2 NAME##2_nan(T2 a, T2 b) { return {NAME##_nan(a.x, b.x), NAME##_nan(a.y, b.y)}; }
 
 #define HARNESS_CUDA_FLOAT(T, T2, WORD)                                                            \
-  HARNESS_GPU T harness_unfused(T a) { return __ushort_as_##WORD(harness::rounded(unsigned(a.__x))); }     \
   HARNESS_FROM(T, WORD, float, float)                                                              \
   HARNESS_INTEGER(T, WORD, short, short)                                                           \
   HARNESS_INTEGER(T, WORD, ushort, unsigned short)                                                 \
@@ -102,7 +109,7 @@ template <class Integer> HARNESS_ANY Integer saturated(float whole) {
   HARNESS_UNARY(T, T2, hsin, h2sin, sinf) HARNESS_UNARY(T, T2, hcos, h2cos, cosf)                  \
   HARNESS_UNARY(T, T2, htanh, h2tanh, tanhf)                                                       \
   HARNESS_UNARY(T, T2, hexp10, h2exp10, exp10f) HARNESS_UNARY(T, T2, hlog10, h2log10, log10f)      \
-  HARNESS_YIELDING T2 operator-(const T2& a) { return __hneg2(a); }                             \
-  HARNESS_YIELDING bool operator==(const T2& a, const T2& b) { return __hbeq2(a, b); }          \
+  HARNESS_YIELDING T2 operator-(const T2& a) { return __hneg2(a); }                                \
+  HARNESS_YIELDING bool operator==(const T2& a, const T2& b) { return __hbeq2(a, b); }             \
   template <class = void> HARNESS_GPU T atomicAdd(T* to, T a) { return unsafeAtomicAdd(to, a); }   \
   template <class = void> HARNESS_GPU T2 atomicAdd(T2* to, T2 a) { return unsafeAtomicAdd(to, a); }

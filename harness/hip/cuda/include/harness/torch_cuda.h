@@ -4,9 +4,9 @@
 #include <cublas_v2.h>
 #include <harness/torch_hip.h>
 
-#define TORCH_CUDABLAS_CHECK(call)                                                          \
-  do {                                                                                      \
-    cublasStatus_t status_ = (call);                                                        \
+#define TORCH_CUDABLAS_CHECK(call)                                                               \
+  do {                                                                                           \
+    cublasStatus_t status_ = (call);                                                             \
     TORCH_CHECK(status_ == CUBLAS_STATUS_SUCCESS, "CUDA error: ", cublasGetStatusName(status_)); \
   } while (0)
 

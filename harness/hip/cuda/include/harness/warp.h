@@ -7,9 +7,9 @@ constexpr int warpSize = 32;
 #if __HIP_DEVICE_COMPILE__
 // See cuda/launches.py, which clears this before a launch and reads it afterwards.
 __device__ __attribute__((used)) static struct {
-  unsigned long long blocks_arrived;
+  unsigned long long misaligned_bytes, blocks_arrived;
   unsigned long long missed[2][128][64];  // By kind of meeting, wave and lane.
-} harness_meetings asm("harness_meetings");
+} harness_record asm("harness_record");
 #endif
 
 namespace harness {
@@ -39,7 +39,7 @@ HARNESS_GPU void meet(Meeting kind, Lanes named) {
   if (__builtin_expect(present == ~Lanes(0), 1)) return;
   Lanes absent = named & ~present;
   unsigned wave = block_rank() * 16 + thread_rank() / 64;
-  if (absent && wave < 128) atomicOr(&harness_meetings.missed[kind][wave][wave_lane()], absent);
+  if (absent && wave < 128) atomicOr(&harness_record.missed[kind][wave][wave_lane()], absent);
 #endif
 }
 HARNESS_GPU void meet(unsigned mask) { meet(kOfWarp, Lanes(mask) << first_lane()); }
@@ -123,7 +123,8 @@ template <class T> HARNESS_GPU T __shfl_sync(unsigned mask, T value, int source,
   int segment = 32 - width & 31;
   return harness::from_lane(value, harness::lane() & segment | source & 31 & ~segment);
 }
-template <class T> HARNESS_GPU T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32) {
+template <class T>
+HARNESS_GPU T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32) {
   harness::meet(mask);
   int lane = harness::lane(), source = lane - int(by & 31);
   return harness::from_lane(value, source >= (lane & 32 - width) ? source : lane);
@@ -158,8 +159,8 @@ template <class T> HARNESS_GPU unsigned __match_all_sync(unsigned mask, T value,
   return *are_alike ? mask : 0;
 }
 
-#define HARNESS_REDUCE(NAME, T, RESULT)                                       \
-  HARNESS_GPU T __reduce_##NAME##_sync(unsigned mask, T value) {              \
+#define HARNESS_REDUCE(NAME, T, RESULT)                                        \
+  HARNESS_GPU T __reduce_##NAME##_sync(unsigned mask, T value) {               \
     return harness::reduce(mask, value, [](T a, T b) -> T { return RESULT; }); \
   }
 HARNESS_REDUCE(add, int, unsigned(a) + b) HARNESS_REDUCE(add, unsigned, a + b)

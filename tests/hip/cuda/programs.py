@@ -1,6 +1,6 @@
 """Seeded CUDA programs that use only what CUDA defines, so that any GPU must give the same bits.
 
-Run this file on an NVIDIA GPU, with nvcc, to record them: `python cuda_programs.py OUTPUT.npz`.
+Run this file on an NVIDIA GPU, with nvcc, to record them: `python programs.py OUTPUT.npz`.
 """
 
 import ctypes
