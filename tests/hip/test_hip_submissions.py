@@ -6,10 +6,41 @@ from pathlib import Path
 
 import pytest
 
+from tests.worker.rows import rows_harness
 from tests.workspaces import ROOT, Harness, make_workspace
 
 HERE = Path(__file__).parent
 HIP_QUANT = (ROOT / "submissions" / "hip_quant_v1.py").read_text()
+
+# With no part of torch in its C++, this is quick to build.
+ROW_SUMS = """\
+import ctypes
+
+import torch
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = '''
+#include <hip/hip_runtime.h>
+
+__global__ void add_sums(const float* x, float* y) {
+    x += 256 * blockIdx.x, y += 256 * blockIdx.x;
+    float sum = 0;
+    for (int at = threadIdx.x; at < 256; at += 64) sum += x[at];
+    for (int step = 32; step; step /= 2) sum += __shfl_xor_sync(~0ull, sum, step);
+    for (int at = threadIdx.x; at < 256; at += 64) y[at] = 2 * x[at] + sum;
+}
+
+extern "C" void run(const float* x, float* y, int rows) { add_sums<<<rows, 64>>>(x, y); }
+'''
+path = load_inline("sums", "", SOURCE, no_implicit_headers=True, is_python_module=False)
+library = ctypes.CDLL(path)
+
+
+def custom_kernel(data):
+    out = torch.empty_like(data)
+    library.run(ctypes.c_void_p(data.data_ptr()), ctypes.c_void_p(out.data_ptr()), len(data))
+    return out
+"""
 
 
 def run_cases(folder, *options):
@@ -42,6 +73,34 @@ def changed(source, old, new):
 
 def findings(result):
     return {(finding["kind"], finding["line"]) for finding in result["findings"]}
+
+
+def test_a_hip_file_passes_on_the_strength_of_its_kernel(toolchain, tmp_path):
+    result = check(rows_harness(tmp_path), ROW_SUMS)
+    assert (result["verdict"], result["findings"]) == ("pass", [])
+    assert result["cases"][-1]["counts"]["launches"] == 1
+
+
+@pytest.mark.slow
+def test_a_mask_of_32_bits_fails_at_its_line(toolchain, tmp_path):
+    source, line = changed(ROW_SUMS, "~0ull", "0xffffffff")
+    result = check(rows_harness(tmp_path), source)
+    assert (result["verdict"], findings(result)) == ("fail", {("exception", line)})
+    assert "64-bit" in result["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_a_header_of_the_runners_aiter_comes_from_the_checkout(toolchain, tmp_path):
+    header = tmp_path / "aiter" / "csrc" / "include" / "opus" / "opus.hpp"
+    header.parent.mkdir(parents=True)
+    header.write_text("constexpr int TWO = 2;")
+    source = ROW_SUMS.replace("<hip/hip_runtime.h>", '"opus/opus.hpp"').replace("2 * x", "TWO * x")
+    flags = 'extra_cuda_cflags=["-I/home/runner/aiter/csrc/include"]'
+    source = source.replace("SOURCE, no", f"SOURCE, {flags}, no")
+    harness = rows_harness(tmp_path)
+    assert check(harness, source)["verdict"] == "unchecked"
+    harness.configure(aiter_source=str(tmp_path / "aiter"))
+    assert check(harness, source)["verdict"] == "pass"
 
 
 @pytest.mark.slow

@@ -32,8 +32,8 @@ torch::Tensor add_host_values(torch::Tensor x, std::vector<int> values, int shar
     auto more = torch::from_blob(values.data(), {x.numel()}, torch::kInt32).to(x.device());
     auto y = torch::empty_like(x);
     AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "add", [&] {
-        if (opts_in)
-            cudaFuncSetAttribute(add<scalar_t>, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
+        auto attribute = cudaFuncAttributeMaxDynamicSharedMemorySize;
+        if (opts_in) cudaFuncSetAttribute(add<scalar_t>, attribute, shared);
         add<<<1, min(x.numel(), 1024), shared, at::cuda::getCurrentCUDAStream()>>>(
             x.data_ptr<scalar_t>(), more.data_ptr<int>(), y.data_ptr<scalar_t>());
     });
