@@ -120,7 +120,9 @@ class Dispatcher:
         if dispatch.kernel.calls_the_host:
             waves.hostcalls = Hostcalls(self.printout, groups, dispatch.waves_per_group)
         if groups[0] == 0 and math.prod(dispatch.block) > dispatch.kernel.warp_size:
-            waves.races = LdsRaces(dispatch.lds_bytes, dispatch.kernel.warp_size, trace.report)
+            waves.races = LdsRaces(
+                shared.data[0, : dispatch.lds_bytes], dispatch.kernel.warp_size, trace.report
+            )
         abi.initialise(waves, dispatch, self._plan.regions[0], groups)
         self._started += len(groups)
         if not self._take_turn(stall := Stall(Scheduler(waves))):

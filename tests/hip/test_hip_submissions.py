@@ -93,6 +93,8 @@ def test_a_mask_of_32_bits_fails_at_its_line(toolchain, tmp_path):
 def test_a_header_of_the_runners_aiter_comes_from_the_checkout(toolchain, tmp_path):
     header = tmp_path / "aiter" / "csrc" / "include" / "opus" / "opus.hpp"
     header.parent.mkdir(parents=True)
+    (tmp_path / "aiter" / "aiter").mkdir()
+    (tmp_path / "aiter" / "aiter" / "__init__.py").touch()
     header.write_text("constexpr int TWO = 2;")
     source = ROW_SUMS.replace("<hip/hip_runtime.h>", '"opus/opus.hpp"').replace("2 * x", "TWO * x")
     flags = 'extra_cuda_cflags=["-I/home/runner/aiter/csrc/include"]'

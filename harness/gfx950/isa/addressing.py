@@ -99,10 +99,13 @@ class Local:
     lanes: Array | None
 
     def load(self, size: int) -> Array:
-        if self.waves.races:
-            self.waves.races.read(self.address, size, self.lanes, self.waves.ids)
         self.waves.trace.recorder.use_lds(self.address, size, self.lanes)
-        return self.waves.lds.load(self.address, size, self.lanes)
+        items = self.waves.lds.load(self.address, size, self.lanes)
+        if self.waves.races:
+            return self.waves.races.read(
+                self.address, items, self.lanes, self.waves.ids, self.waves.shape
+            )
+        return items
 
     def store(self, items: Array) -> None:
         if self.waves.races:
@@ -114,6 +117,8 @@ class Local:
         lanes = every_lane(self.waves, self.lanes)
         values = [atomic.operand(words, lanes) for words in operands]
         old = np.zeros(lanes.shape, atomic.dtype)
+        if self.waves.races:
+            self.waves.races.atomic()
         if lanes.any():
             old[lanes] = self.waves.lds.update(self.address, lanes, atomic.update, values)
         return to_words(old)

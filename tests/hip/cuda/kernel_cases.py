@@ -17,7 +17,7 @@ __device__ void operator+=(float4& sum, const float4& more) { sum.x += more.x, s
 __device__ __half operator+(const __half& a, const __half& b) { return __hadd(a, b); }
 __device__ float atomicMax(float* at, float x) { return atomicMax((int*)at, __float_as_int(x)); }
 
-enum Task { IDENTITY, UNDEFINED, PARTED_WARP, PARTED_BLOCK, RETURNS, EXCHANGE, WIDE, LOCK, POOL };
+enum { IDENTITY, UNDEFINED, PARTED_WARP, PARTED_BLOCK, RETURNS, EXCHANGE, LAST, WIDE, LOCK, POOL };
 
 template <int N> __global__ void __launch_bounds__(64, 2) run(int* x, int task, int n) {
     extern __shared__ int pool[];
@@ -52,10 +52,18 @@ template <int N> __global__ void __launch_bounds__(64, 2) run(int* x, int task, 
         }
         x[0] = pool[0];
     } else if (task == EXCHANGE) {
+        pool[at] = -1;
+        __syncthreads();
         pool[at] = at;
         if (n) __syncthreads();
         else __syncwarp();
         x[at] = pool[63 - at];
+    } else if (task == LAST) {
+        if (at == 0) pool[64] = 0;
+        __syncthreads();
+        pool[at] = at;
+        __threadfence_block();
+        if (atomicAdd(pool + 64, 1) == 63) x[0] = pool[n] + pool[63 - n];
     } else if (task == WIDE) {
         int4 four = *(const int4*)(x + n);  // the wide load
         if (at == 0) x[0] = four.x + four.y + four.z + four.w;
@@ -72,7 +80,9 @@ template <int N> __global__ void __launch_bounds__(64, 2) run(int* x, int task, 
     }
 }
 """
-IDENTITY, UNDEFINED, PARTED_WARP, PARTED_BLOCK, RETURNS, EXCHANGE, WIDE, LOCK, POOL = range(9)
+IDENTITY, UNDEFINED, PARTED_WARP, PARTED_BLOCK, RETURNS, EXCHANGE, LAST, WIDE, LOCK, POOL = range(
+    10
+)
 NVCC_FLAGS = ["-O3", "--use_fast_math", "-gencode", "arch=compute_90,code=sm_90", "-Xptxas", "-v"]
 
 
@@ -84,7 +94,7 @@ def kernel(machine):
 
 @pytest.fixture
 def run(kernel):
-    def run(task, n=0, grid=(1, 1, 1), block=(64, 1, 1), shared_mem=256):
+    def run(task, n=0, grid=(1, 1, 1), block=(64, 1, 1), shared_mem=512):
         x = torch.arange(64, dtype=torch.int32, device="cuda")
         kernel(grid, block, [x, task, n], shared_mem)
         return x.tolist()
@@ -116,8 +126,12 @@ def test_a_barrier_in_two_branches_is_a_gap_but_threads_may_return_before_one(ma
 def test_the_two_warps_of_a_wave_need_a_barrier_between_them(machine, run):
     assert run(EXCHANGE, 1) == list(reversed(range(64)))
     assert machine.launches[-1].hazards == ()
-    run(EXCHANGE, 0)
+    assert run(EXCHANGE, 0) == [-1] * 64
     assert [hazard.kind for hazard in machine.launches[-1].hazards] == [HazardKind.POSSIBLE_RACE]
+
+
+def test_warps_that_keep_order_through_an_atomic_see_what_was_written(run):
+    assert run(LAST, 5)[0] == 63
 
 
 def test_a_misaligned_vector_is_a_fault_at_its_line(run):
