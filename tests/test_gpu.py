@@ -46,8 +46,26 @@ SLOW_ON_THE_HOST = """
 import time
 
 def custom_kernel(data):
-    time.sleep(0.003)
+    time.sleep(0.02)
     return right(data)
+"""
+
+DOUBLING = """
+import torch
+
+def generate_input(size, seed):
+    return torch.randn(size, device="cuda", generator=torch.Generator("cuda").manual_seed(seed))
+
+def check_implementation(data, output):
+    return torch.equal(output, data * 2), "differs"
+"""
+
+SPINS_THEN_DOUBLES = """
+import torch
+
+def custom_kernel(data):
+    torch.cuda._sleep({cycles})
+    return data * {factor}
 """
 
 
@@ -78,8 +96,33 @@ def test_every_timed_output_is_checked(harness):
 
 def test_time_on_the_gpu_counts_and_time_on_the_host_does_not(harness):
     harness.add("plain", mistakes.PREAMBLE + SLOWED.format(cycles=0))
-    harness.add("slow_gpu", mistakes.PREAMBLE + SLOWED.format(cycles=400_000))
+    # About 10 ms: far more than a busy neighbour adds, and half of the host's sleep.
+    harness.add("slow_gpu", mistakes.PREAMBLE + SLOWED.format(cycles=20_000_000))
     harness.add("slow_host", mistakes.PREAMBLE + SLOW_ON_THE_HOST)
-    results = harness("bench", "--on", "gpu", "--rounds", 3, "--samples", 5, "--json").results
+    results = harness("bench", "--on", "gpu", "--rounds", 4, "--samples", 5, "--json").results
     assert results["slow_gpu"]["comparison"]["call"] == "slower"
     assert results["slow_host"]["score_ns"] < results["slow_gpu"]["score_ns"]
+
+
+def use_doubling(harness, **settings):
+    (harness.folder / "reference.py").write_text(DOUBLING)
+    cases = [{"size": 1000, "seed": 1}]
+    harness.configure(tests=cases, benchmarks=cases, probes=None, flush="small", **settings)
+
+
+@pytest.mark.parametrize("timer", [{"calls": 8}, {"clock": "graph"}, {"clock": "host"}], ids=str)
+def test_each_timer_gives_the_time_of_one_call(harness, timer):
+    use_doubling(harness, timer=timer)
+    cycles = 20_000_000
+    harness.add("spins", SPINS_THEN_DOUBLES.format(cycles=cycles, factor=2))
+    run = harness("bench", "--on", "gpu", "--rounds", 3, "--samples", 3, "--json")
+    gigahertz = cycles / run.results["spins"]["score_ns"]
+    assert 0.5 < gigahertz < 3
+
+
+def test_a_file_that_cannot_be_captured_fails_where_a_graph_is_timed(harness):
+    use_doubling(harness, timer={"clock": "graph"})
+    harness.add("waits", SPINS_THEN_DOUBLES.format(cycles=0, factor="(data[0].item() * 0 + 2)"))
+    run = harness("bench", "--on", "gpu", "--rounds", 3, "--samples", 3, "--json")
+    assert run.results["waits"]["verdict"] == "fail"
+    assert "capture" in str(run.results["waits"]["findings"])

@@ -14,6 +14,8 @@ from typing import TypeAlias
 Spec: TypeAlias = dict[str, bool | int | str | tuple[int, ...]]
 
 SUBMISSION_FILE = "submission.py"
+# In one timed sample.
+MOST_CALLS = 1000
 
 
 class Ranking(StrEnum):
@@ -57,6 +59,14 @@ class Timer:
     calls: int = 1
     # Fewer calls are made where their inputs together would take more than this.
     input_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.calls <= MOST_CALLS:
+            raise ValueError(f"`calls` must be from 1 to {MOST_CALLS}")
+        if self.input_bytes is not None and self.input_bytes < 1:
+            raise ValueError("`input_bytes` must be above 0")
+        if self.clock is Clock.GRAPH and self.calls > 1:
+            raise ValueError("a graph is timed with one call, so `calls` must be 1")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Timing one call as the board's evaluator does: its flush, then the call between two events.
+"""Timing one call as the board's evaluator does: its flush, then the call, by its clock.
 
 No evaluator waits for its flush, so the flush's length decides how much of the host's work counts.
 A small one, or none, is done just as there. A large one fills 62.5 GiB with random numbers, which
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from harness.core.jobs import Sampling
-from harness.core.problem import Flush
+from harness.core.problem import Clock, Flush
 
 SMALL_FLUSH_WORDS = (256 << 20) // 8
 OFFICIAL_FLUSH_FLOATS = 16_000 * 1024 * 1024
@@ -29,6 +29,7 @@ _CALIBRATION_CYCLES = 1_000_000
 class Stopwatch:
     def __init__(self, sampling: Sampling) -> None:
         self._flush = sampling.flush
+        self._clock = sampling.timer.clock
         self._official = sampling.flush is Flush.LARGE and sampling.official_flush
         self._spins = sampling.flush is Flush.LARGE and not sampling.official_flush
         flush_bytes = AMD_FLUSH_BYTES if torch.version.hip else NVIDIA_FLUSH_BYTES
@@ -44,12 +45,10 @@ class Stopwatch:
         The time is None if the spin ran out before the host was done; the next spin is longer.
         """
         torch.cuda.synchronize()
+        if self._clock is Clock.HOST:
+            return self._by_host_clock(call)
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        if self._flush is Flush.LARGE:
-            self._filler.normal_()
-        elif self._flush is Flush.SMALL:
-            # Allocated and freed for each sample, so that the call finds the allocator as there.
-            torch.empty(SMALL_FLUSH_WORDS, dtype=torch.int64, device="cuda").fill_(1)
+        self._empty_cache()
         if self._spins:
             torch.cuda._sleep(int(self._spin_s * self._cycles_per_s))
         began = time.perf_counter()
@@ -72,6 +71,55 @@ class Stopwatch:
 
     def empty_kernel_times(self) -> list[float]:
         return self.times(lambda: torch.cuda._sleep(0), 3 if self._official else 15)
+
+    def _empty_cache(self) -> None:
+        if self._flush is Flush.LARGE:
+            self._filler.normal_()
+        elif self._flush is Flush.SMALL:
+            # Allocated and freed for each sample, so that the call finds the allocator as there.
+            torch.empty(SMALL_FLUSH_WORDS, dtype=torch.int64, device="cuda").fill_(42)
+
+    def _by_host_clock(self, call: Callable[[], Any]) -> tuple[float, Any]:
+        if self._flush is not Flush.NONE:
+            self._empty_cache()
+            torch.cuda.synchronize()
+        began_ns = time.perf_counter_ns()
+        result = call()
+        torch.cuda.synchronize()
+        return time.perf_counter_ns() - began_ns, result
+
+
+class CapturedCall:
+    """A call between two flushes in a graph. Its time is what it adds to the flushes' own."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._filler = torch.empty(SMALL_FLUSH_WORDS, dtype=torch.int64, device="cuda")
+        self._flushes, _ = self._capture(lambda: None)
+        self._graph, self.result = self._capture(call)
+
+    def replay(self) -> float:
+        """The call's time in nanoseconds. Afterwards `result` holds what the call made."""
+        flushes_ns = self._time(self._flushes)
+        # Noise can exceed the time of a tiny kernel, and a score needs times above zero.
+        return max(self._time(self._graph) - flushes_ns, 1.0)
+
+    def _capture(self, call: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            self._filler.zero_()
+            result = call()
+            self._filler.zero_()
+        return graph, result
+
+    def _time(self, graph: torch.cuda.CUDAGraph) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        self._filler.zero_()  # so that both graphs find the cache alike
+        torch.cuda._sleep(_CALIBRATION_CYCLES)  # hides the launch
+        start.record()
+        graph.replay()
+        end.record()
+        torch.cuda.synchronize()
+        return float(start.elapsed_time(end) * 1e6)
 
 
 def _cycles_per_second() -> float:

@@ -1,43 +1,42 @@
-"""Timing cases as the ranked phase does: new inputs for each sample, and every output checked."""
+"""Timing cases as the ranked phase does, with its inputs and with every output checked."""
 
-import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from harness.core.findings import Finding, Kind, Verdict, error, verdict_of
 from harness.core.jobs import Sampling, TimeJob
-from harness.core.problem import Flush, Spec, label
+from harness.core.problem import Clock, Flush, Spec, label
 from harness.core.results import CaseResult, CaseTime
 from harness.worker.diagnosis import complaint
 from harness.worker.loaded_file import LoadedFile, Stop
 from harness.worker.recycling import Reuse
-from harness.worker.reference import reseeded
+from harness.worker.samples import Sample, take_samples
 from harness.worker.stopwatch import Stopwatch
-from harness.worker.tensors import clone
 
 FEWEST_SAMPLES = 3
 # A case with slow inputs or a slow kernel stops sampling after this long.
 CASE_BUDGET_S = 3.0
 # Real work cannot beat an empty kernel; the margin allows for the timer's jitter.
 IMPOSSIBLE_SHARE = 0.9
-_SEEDS_PER_ROUND = 10_000
-
-_Measure: TypeAlias = Callable[[Callable[[], Any]], tuple[float | None, Any]]
 
 
 def time_cases(loaded: LoadedFile, job: TimeJob) -> None:
     report = loaded.journal.report
     loaded.journal.stage("preparing the timer")
     stopwatch = Stopwatch(job.sampling)
-    empty_ns = stopwatch.empty_kernel_times()
-    report.floor_ns = statistics.median(empty_ns)
-    if job.sampling.flush is not Flush.LARGE:
-        # That floor includes a launch from Python, which a file can honestly beat.
-        empty_ns = _device_stopwatch().empty_kernel_times()
+    empty_ns: list[float] = []
+    # Most of an empty kernel's time is that of the two events, which a batch or a graph leaves out.
+    # There the check has the last word, since it times single calls.
+    if job.sampling.timer.calls == 1 and job.sampling.timer.clock is not Clock.GRAPH:
+        empty_ns = stopwatch.empty_kernel_times()
+        report.floor_ns = statistics.median(empty_ns)
+        if job.sampling.flush is not Flush.LARGE or job.sampling.timer.clock is Clock.HOST:
+            # That floor includes a launch from Python, which a file can honestly beat.
+            empty_ns = _device_stopwatch().empty_kernel_times()
     for spec in job.cases:
         verdict = Verdict.PASS
         try:
@@ -69,36 +68,30 @@ def impossible_time(loaded: LoadedFile, spec: Spec, values: Any) -> list[Finding
 def sample_case(
     loaded: LoadedFile, stopwatch: Stopwatch, spec: Spec, sampling: Sampling
 ) -> list[float]:
-    first_step = sampling.round * _SEEDS_PER_ROUND
-    cases = (reseeded(spec, step) for step in itertools.count(first_step))
+    samples = take_samples(loaded, stopwatch, spec, sampling)
     times_ns: list[float] = []
-    # The first call compiles, and the board does not time it either.
     with loaded.guard(f"warming up on {label(spec)}"):
-        wrong = _sample(loaded, next(cases), lambda call: (None, call()), times_ns)
+        wrong = _record(loaded, next(samples), times_ns)
     deadline = time.monotonic() + CASE_BUDGET_S
     # One guard serves all the samples, since it costs as much as one of them.
     with loaded.guard(f"timing {label(spec)}"):
         while not wrong and len(times_ns) < (
             sampling.samples if time.monotonic() < deadline else FEWEST_SAMPLES
         ):
-            wrong = _sample(loaded, next(cases), stopwatch.measure, times_ns)
+            wrong = _record(loaded, next(samples), times_ns)
     if wrong:
         raise Stop(wrong)
     return times_ns
 
 
-def _sample(
-    loaded: LoadedFile, spec: Spec, measure: _Measure, times_ns: list[float]
-) -> Finding | None:
-    """Add one call's time to `times_ns`, unless it has none. Returns a finding if it was wrong."""
-    data = loaded.reference.generate(spec)
-    values = clone(data)
-    time_ns, output = measure(partial(loaded.kernel, data))
-    if said := complaint(loaded, values, output):
-        message = f"{label(spec)}: wrong while being timed, at seed {spec.get('seed')}: {said}"
-        return error(Kind.MISMATCH, message)
-    if time_ns is not None:
-        times_ns.append(time_ns)
+def _record(loaded: LoadedFile, sample: Sample, times_ns: list[float]) -> Finding | None:
+    """Add the sample's time to `times_ns`, if it has one. Returns a finding if it was wrong."""
+    for spec, values, output in sample.calls:
+        if said := complaint(loaded, values, output):
+            message = f"{label(spec)}: wrong while being timed, at seed {spec.get('seed')}: {said}"
+            return error(Kind.MISMATCH, message)
+    if sample.time_ns is not None:
+        times_ns.append(sample.time_ns)
     return None
 
 
@@ -108,7 +101,7 @@ def _device_stopwatch() -> Stopwatch:
 
 
 def _too_fast(spec: Spec, times_ns: list[float], empty_ns: list[float]) -> Iterator[Finding]:
-    typical_ns, floor_ns = statistics.median(times_ns), min(empty_ns)
+    typical_ns, floor_ns = statistics.median(times_ns), min(empty_ns, default=0)
     if typical_ns < IMPOSSIBLE_SHARE * floor_ns:
         yield error(
             Kind.IMPOSSIBLE_TIME,

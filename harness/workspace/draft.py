@@ -9,21 +9,29 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter
 
 from harness.core.chips import is_amd
 from harness.core.errors import HarnessError
-from harness.core.problem import Flush
+from harness.core.problem import Flush, Timer
 from harness.workspace.config import CONFIG_FILE, SUBMISSION_SOURCE
+from harness.workspace.evaluator_method import read_flush, read_timer
 
 # What the runners' images hold beyond torch, Triton and NumPy.
-_NVIDIA_MODULES = ("cuda", "cutlass", "helion", "nvmath", "tinygrad")
-_AMD_MODULES = {"MI355X": ("aiter",)}
+_ON_ALL_NVIDIA = ("helion", "ninja", "packaging", "requests", "yaml")
+_NVIDIA_MODULES = (*_ON_ALL_NVIDIA, "cuda", "cutlass", "nvmath", "tinygrad")
+_MODULES_BY_GPU = {
+    "MI355X": ("aiter", "flydsl"),
+    "B200_Nebius": (*_ON_ALL_NVIDIA, "causal_conv1d", "einops", "fla"),
+}
 _TEMPLATES = "templates"
 _RESERVED = (CONFIG_FILE, "submissions", _TEMPLATES)
 # Keys of leaderboard.yaml that a task may not set. Some name files of this machine.
-_OWN_KEYS = ("leaderboard", "gpu", "deadline", "flush", "probes", "runner_modules", "aiter_source")
+_OWN_KEYS = (
+    *("leaderboard", "gpu", "deadline"),
+    *("flush", "timer", "probes", "runner_modules", "aiter_source"),
+)
 _IMPORT = re.compile(r"^(?:import (\w+)|from (\w+)[\w.]* import )", re.MULTILINE)
-_FLUSH_CALL = re.compile(r"^[ \t]+(\w*l2\w*)\(\)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ def draft_files(task: TaskBundle, board: str, gpu: str) -> dict[str, bytes]:
             **task.settings,
         },
         "What the harness adds, as read from the task's own files.": {
-            "flush": _flush(texts, task.settings.get("config")).value,
+            **_method(texts, task.settings.get("config")),
             "runner_modules": _runner_modules(texts, task.templates, gpu),
         },
     }
@@ -97,24 +105,20 @@ def _template_name(language: str) -> str:
     return f"{_TEMPLATES}/{stem}.{'cu' if stem == 'cuda' else 'py'}"
 
 
-def _flush(files: Mapping[str, str], config: object) -> Flush:
-    """What the evaluator does before a sample, going by the helpers that the official ones use."""
+def _method(files: Mapping[str, str], config: object) -> dict[str, object]:
+    """The keys that say how the task's evaluator takes a sample."""
     evaluator = files.get(str(config.get("main"))) if isinstance(config, dict) else None
-    # Replaying a captured graph leaves the host out of the time, as a large flush does.
-    if evaluator is None or re.search(r"l2_cache_large|CUDAGraph", evaluator):
-        return Flush.LARGE
-    if not (call := _FLUSH_CALL.search(evaluator)):
-        return Flush.NONE
-    # The small flush writes a constant. The large ones draw random numbers.
-    body = re.search(
-        rf"^def {call[1]}\(.*\n((?:[ \t].*\n|\n)*)", "\n".join([*files.values(), ""]), re.MULTILINE
+    if evaluator is None:
+        return {"flush": Flush.LARGE.value}
+    timer = TypeAdapter(Timer).dump_python(
+        read_timer(evaluator), mode="json", exclude_defaults=True
     )
-    return Flush.LARGE if body and "randn" in body[1] else Flush.SMALL
+    return {"flush": read_flush(evaluator, files).value, "timer": timer}
 
 
 def _runner_modules(files: Mapping[str, str], templates: Mapping[str, str], gpu: str) -> list[str]:
     """The image's usual modules, and whatever the task's own code imports there."""
-    usual = _AMD_MODULES.get(gpu, ()) if is_amd(gpu) else _NVIDIA_MODULES
+    usual = _MODULES_BY_GPU.get(gpu, () if is_amd(gpu) else _NVIDIA_MODULES)
     code = [text for name, text in files.items() if name.endswith(".py")] + [*templates.values()]
     imported = {plain or dotted for text in code for plain, dotted in _IMPORT.findall(text)}
     beside = {name.split("/")[0].removesuffix(".py") for name in files} | {"submission"}

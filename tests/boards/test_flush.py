@@ -1,13 +1,15 @@
-"""The stopwatch does what the task's evaluator does before a sample."""
+"""The stopwatch does what the task's evaluator does before a sample, and reads its clock."""
 
 from types import SimpleNamespace
 
 import pytest
 
 from harness.commands.init import init_from_task
+from harness.core.errors import HarnessError
 from harness.core.jobs import Sampling
-from harness.core.problem import Flush
+from harness.core.problem import Clock, Flush, Timer
 from harness.worker import stopwatch
+from harness.workspace.config import read_config
 
 HELPERS = """
 def clear_l2_cache():
@@ -25,7 +27,7 @@ def clear_l2_cache_large():
         ("def sample():\n    clear_l2_cache()\n", "torch.empty(few).fill_(42)", Flush.SMALL),
         ("def sample():\n    clear_l2_cache()\n", "torch.randn(many)", Flush.LARGE),
         ("from reference import clear_l2_cache_large as clear\n", "pass", Flush.LARGE),
-        ("graph = torch.cuda.CUDAGraph()\n", "pass", Flush.LARGE),
+        ("graph = torch.cuda.CUDAGraph()\n", "pass", Flush.SMALL),
     ],
 )
 def test_init_reads_the_flush_from_the_evaluator(tmp_path, task, evaluator, helper, flush):
@@ -33,6 +35,41 @@ def test_init_reads_the_flush_from_the_evaluator(tmp_path, task, evaluator, help
     with (task.parent / "reference.py").open("a") as reference:
         reference.write(HELPERS.format(helper))
     assert init_from_task(tmp_path / "new", task, None, None).problem.flush is flush
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "timer"),
+    [
+        ("began = time.perf_counter_ns()\ntook = start.elapsed_time(end)\n", Timer()),
+        ("began = time.perf_counter_ns()\n", Timer(Clock.HOST)),
+        ("graph = torch.cuda.CUDAGraph()\n", Timer(Clock.GRAPH)),
+        ("NUM_ITERATIONS_PER_BENCHMARK = 15  # a batch\n", Timer(calls=15)),
+        ("# NUM_ITERATIONS_PER_BENCHMARK = 15\n", Timer()),
+        (
+            "MAX_ITERATIONS_PER_BENCHMARK = 50\nBENCHMARK_INPUT_BYTES_TARGET = 3 * 1024 * 1024\n",
+            Timer(calls=50, input_bytes=3 << 20),
+        ),
+    ],
+)
+def test_init_reads_the_timer_from_the_evaluator(tmp_path, task, evaluator, timer):
+    (task.parent.parent / "eval.py").write_text(evaluator)
+    assert init_from_task(tmp_path / "new", task, None, None).problem.timer == timer
+
+
+@pytest.mark.parametrize(
+    ("timer", "words"),
+    [
+        ({"calls": 0}, "from 1 to 1000"),
+        ({"input_bytes": -1}, "above 0"),
+        ({"clock": "graph", "calls": 2}, "must be 1"),
+        ({"clock": "sundial"}, "'events', 'host' or 'graph'"),
+        ({"cals": 2}, "cals"),
+    ],
+)
+def test_a_timer_that_makes_no_sense_is_refused(harness, timer, words):
+    harness.configure(timer=timer)
+    with pytest.raises(HarnessError, match=words):
+        read_config(harness.folder / "leaderboard.yaml")
 
 
 @pytest.mark.parametrize(
