@@ -12,13 +12,13 @@ import numpy as np
 
 from harness.gfx950.arrays import I64, Array, gather
 from harness.gfx950.control_flow import Polling, guesses_for_a_swap, is_poll, polling_of
+from harness.gfx950.estimate.recording import DIES
 from harness.gfx950.memory import Region
 from harness.gfx950.races.order import Order
 from harness.gfx950.races.shadow import COHERENT, COPY, GROUP, TIME_SHIFT, Role, Shadow
 from harness.gfx950.trace import Trace
 
 _MOST_CONFLICTS = 1 << 22
-_DIES = 8  # Workgroups go to them in turn, and each has an L2 cache of its own.
 
 
 class Hold(NamedTuple):
@@ -265,7 +265,7 @@ class Watch:
         if not foreign.any():
             return
         writers, times = written & GROUP, written >> TIME_SHIFT
-        foreign = foreign & (writers % _DIES != access.groups % _DIES)
+        foreign = foreign & (writers % DIES != access.groups % DIES)
         stale = (written & COHERENT == 0) & (self.written_back[writers] < times)
         if not access.stamps[0] & COHERENT:
             for role in {Role.LOAD, Role.OTHER_LOAD} & access.shadow.stamps.keys():
