@@ -25,6 +25,8 @@ SPLIT = 'split = tile["SPLIT_K"]'
 # What is replaced, by what, and the verdict that the case must then get.
 EDITS = {
     "host code": (SPLIT, SPLIT + " + 0 * {}", "pass"),
+    # Triton keys its cache on a kernel's line number too.
+    "lines added above": ("SUM_BLOCK = 256\n", "SUM_BLOCK = 256\n\n{lines}", "pass"),
     "kernel": (COLUMNS, COLUMNS + " + 0 * {}", "pass"),
     "kernel, made wrong": (COLUMNS, COLUMNS + " % 64 + 0 * {}", "fail"),
 }
@@ -64,7 +66,7 @@ def measure(path: Path, source: str, lines: Iterator[str]) -> None:
         for number in range(SAVES):
             time.sleep(1)  # the other cases are running by then
             draft = path.with_suffix(".tmp")
-            draft.write_text(source.replace(old, new.format(number)))
+            draft.write_text(source.replace(old, new.format(number, lines="\n" * number)))
             started = time.perf_counter()
             draft.replace(path)
             assert next_verdict(lines) == verdict

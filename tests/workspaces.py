@@ -60,9 +60,9 @@ class Harness:
     # Python that runs in the command's process first.
     prelude: str = ""
 
-    def __call__(self, *arguments):
+    def __call__(self, *arguments, stdin=""):
         process = self.start(*arguments)
-        stdout, stderr = process.communicate()
+        stdout, stderr = process.communicate(stdin)
         return Run(process.returncode, stdout, stderr)
 
     def start(self, *arguments):
@@ -82,7 +82,7 @@ class Harness:
             [sys.executable, "-P", *entry, *map(str, arguments)],
             cwd=self.folder,
             env=variables,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -86,6 +86,8 @@ class CheckJob:
     untimed_cases: tuple[Spec, ...] = ()
     probes: Probes = Probes.ALL
     fail_fast: bool = False
+    # Without probes, whether further calls may still look for the cause of a wrong output.
+    explain: bool = True
 
 
 @dataclass(frozen=True)

@@ -119,12 +119,14 @@ class _Checker:
         suspect = self._scope.suspect
         cases = sorted(self._cases, key=lambda case: (case != suspect, cost(case.spec)))
         setups = {job.phase: job.setup for job in self._place.check_jobs(variant)}
+        explain = True
         for share in (cases[:1], cases[1:]):
-            jobs = [
-                CheckJob(setups[case.phase], case.phase, (case.spec,), probes=Probes.NONE)
-                for case in share
-            ]
-            for at, check in self._place.run_checks([(blank, [j]) for j in jobs], self._counter):
+            planned = []
+            for case in share:
+                job = CheckJob(setups[case.phase], case.phase, (case.spec,), probes=Probes.NONE)
+                planned.append((blank, [replace(job, explain=explain)]))
+            for at, check in self._place.run_checks(planned, self._counter):
+                explain = check.verdict is not Verdict.FAIL
                 yield share[at], check
 
     def _phase_jobs(self, variant: Variant) -> list[CheckJob]:

@@ -1,5 +1,6 @@
 """The progress of checks. Each case is counted once, as a worker begins it."""
 
+import re
 from dataclasses import dataclass
 
 from harness.core.jobs import CheckJob, Probes, Report, Stage
@@ -26,18 +27,20 @@ class CaseCounter:
         cases, finished = counted.job.cases, len(report.cases)
         title = f"{counted.variant}, {counted.job.phase} phase"
         if counted.job.probes is Probes.NONE:
-            title += " (one call)"
+            title = f"{counted.variant}, {counted.job.phase} preview"
         reached = finished if report.finished else min(finished + 1, len(cases))
         for spec in cases[counted.begun : reached]:
             counted.begun += 1
             self.done += 1
-            self._text = f"{title}: {label(spec)}"
+            self._text = f"{title}, {label(spec)}"
             self._progress.step(self._text, self.done, self.total)
         if report.stage != counted.stage:
-            counted.stage = report.stage
-            if finished < len(cases) and label(cases[finished]) not in report.stage.text:
-                title += f", {label(cases[finished])}"
-            self._text = f"{title}: {report.stage.text}"
+            counted.stage, doing = report.stage, report.stage.text
+            if finished < len(cases):
+                name = label(cases[finished])
+                title += f", {name}"
+                doing = re.sub(rf" (on|of|for) {re.escape(name)}\b", "", doing)
+            self._text = f"{title}: {doing}"
         self._progress.step(self._text, self.done, self.total)
 
     def finish(self, counted: CountedJob, report: Report) -> None:

@@ -12,6 +12,7 @@ from harness.core.progress import Progress
 from harness.report.terminal import console, plain, say
 
 LOG_INTERVAL_S = 5.0
+_SPINNER_WIDTH = 2
 
 
 @contextmanager
@@ -34,7 +35,9 @@ class _Live:
         if not text:
             self.close()
             return
-        self._spinner.update(text=plain(_line(text, done, total)))
+        line = plain(_line(text, done, total))
+        line.truncate(self._screen.width - _SPINNER_WIDTH, overflow="ellipsis")
+        self._spinner.update(text=line)
         if self._live is None:
             self._live = Live(self._spinner, console=self._screen, transient=True)
             self._live.start()

@@ -75,11 +75,11 @@ class Examination:
             self._counted = call
         return call
 
-    def first_call(self, spec: Spec) -> Call:
+    def first_call(self, spec: Spec, explain: bool = True) -> Call:
         call = self.call(spec, Reuse.NEVER if self.failed else Reuse.AT_ONCE, "calling it on")
         self.loaded.journal.report.cold_start_s += call.host_s
         self.searches[label(spec)] = call.searches
-        self.judge(call)
+        self.judge(call, explain=explain)
         # Looking at types costs a run of the reference, so each kind of output is looked at once.
         types = rule_checks.types_of(call)
         if types not in self._known_types:

@@ -1,5 +1,6 @@
 """Deciding whose fault an exception is, and pointing at the line in the variant's file."""
 
+import bdb
 import linecache
 import os
 import re
@@ -47,6 +48,8 @@ def failure(exception: BaseException, setup: Setup, doing: str) -> Finding:
     message = f"{summary(exception)}, while {doing}"
     if isinstance(exception, KeyError) and any(name in message for name in _PACKED_DTYPES):
         message += ". Triton has no such type: pass `tensor.view(torch.uint8)`"
+    if isinstance(exception, bdb.BdbQuit):
+        message += ". Remove `breakpoint()`, which works only under `harness run`"
     if not is_for_amd(setup) and may_need_newer_triton(exception):
         message += f". Note that {VERSIONS}, though that is not known to differ here"
     return error(Kind.EXCEPTION, message, line, _traceback(exception))

@@ -1,6 +1,7 @@
 """The sequences of calls that make up a check. Each has its own process, as on the board."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from typing import Any
 from unittest import mock
@@ -23,7 +24,7 @@ from harness.worker.timing import impossible_time
 def check_phase(loaded: LoadedFile, job: CheckJob) -> None:
     examination = Examination(loaded, benchmark=job.phase is Phase.BENCHMARK)
     if job.probes is Probes.NONE:
-        _run_cases(examination, job, examination.first_call)
+        _run_cases(examination, job, partial(examination.first_call, explain=job.explain))
     elif job.phase is Phase.TEST:
         _test_phase(examination, job)
     else:
