@@ -13,7 +13,7 @@ from harness.popcorn.preflight import WORKFLOW_GPUS
 # own limits add up to.
 RANKED_JOB_LIMIT_S = 12 * 60
 # These say little about a file that is wrong on the listed cases anyway.
-_ADVICE = {Kind.EDGE_INPUT, Kind.UNLISTED_SHAPE, Kind.NOT_RUN}
+_ADVICE = {Kind.EDGE_INPUT, Kind.UNLISTED_SHAPE, Kind.NOT_RUN, Kind.WRONG_AT_OTHER_SIZE}
 
 
 def with_phases(preflight: Check, phases: Mapping[Phase, Outcome], problem: Problem) -> Check:

@@ -254,7 +254,7 @@ def _doubt(finding: Finding, timed: str) -> Finding:
         f"{finding.message}. The board lists this case but times only {timed}, which is too large "
         "to run here. Unless the file is written for that size alone, it is wrong there too"
     )
-    return warning(Kind.UNSUPPORTED, message, finding.line, finding.detail)
+    return warning(Kind.WRONG_AT_OTHER_SIZE, message, finding.line, finding.detail)
 
 
 def _say_what_compiled(report: Report, target: Target) -> None:
