@@ -53,7 +53,9 @@ def test_bench_on_the_emulator_gives_counts_and_estimates_but_no_times(harness):
     harness.add("nvidia_v1", f"#!POPCORN gpu H100\n{PLAIN_VARIANT}")
     run = harness("bench", "--json", *EMULATOR)
     assert (run.status, run.json["on"], run.json["winner"]) == (0, "emulator", None)
-    assert run.results["nvidia_v1"]["verdict"] == "unchecked"
+    nvidia = run.results["nvidia_v1"]
+    assert (nvidia["verdict"], nvidia["basis"]) == ("pass", "logic")
+    assert {case["counts"] for case in nvidia["cases"]} == {None}
     result = run.results["sound_v1"]
     assert result["score_ns"] is None and {case["mean_ns"] for case in result["cases"]} == {None}
     counts = result["cases"][1]["counts"]
@@ -63,7 +65,7 @@ def test_bench_on_the_emulator_gives_counts_and_estimates_but_no_times(harness):
 
     text = harness("bench", *EMULATOR).stdout
     assert "no times" in text and "ON=remote" in text and re.search(r"estimate +range", text)
-    assert harness("bench", "nvidia", *EMULATOR).status == 3
+    assert re.search(r"nvidia_v1 +pass +logic\n", text)
 
 
 def test_a_file_as_windows_saves_it_passes_from_any_path(harness, tmp_path):

@@ -14,6 +14,7 @@ INSTALL = "pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]>=13,<13.4' (the 
 # The boards' runners have CUDA 13. Release 12.8 is the first that can build for their B200.
 RUNNER_MAJOR = 13
 _OLDEST = (12, 8)
+_USUAL_HOME = Path("/usr/local/cuda")
 
 
 class NotCompiled(Exception):
@@ -64,6 +65,6 @@ def _candidates() -> Iterator[Path]:
         yield Path(home, "bin/nvcc")
     if on_path := shutil.which("nvcc"):
         yield Path(on_path)
-    yield Path("/usr/local/cuda/bin/nvcc")
+    yield _USUAL_HOME / "bin/nvcc"
     for folder in wheel_folders():
         yield folder / "bin/nvcc"
