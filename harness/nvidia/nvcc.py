@@ -22,7 +22,8 @@ from harness.nvidia.toolkit import NotCompiled, Toolkit, find_toolkit, wheel_fol
 _TORCH = Path(torch.__file__).parent / "include"
 # In place of the libraries' headers that torch's include, where the toolkit lacks them.
 _LIBRARY_HEADERS = Path(__file__).with_name("include")
-_TORCH_FLAGS = (
+# What torch passes for every extension.
+EXTENSION_FLAGS = (
     *("-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__"),
     *("-D__CUDA_NO_BFLOAT16_CONVERSIONS__", "-D__CUDA_NO_HALF2_OPERATORS__"),
     *("--expt-relaxed-constexpr", "-DTORCH_API_INCLUDE_EXTENSION_H"),
@@ -49,7 +50,7 @@ def compile_source(
 
     def build(folder: Path) -> None:
         (folder / source.name).write_text(source.text)
-        command = [str(toolkit.nvcc), *_OWN_FLAGS, *_TORCH_FLAGS, *flags, *_includes(), source.name]
+        command = [str(toolkit.nvcc), *_OWN_FLAGS, *flags, *_includes(), source.name]
         done = _run(command, folder)
         if done.returncode and not is_about_the_source(done.stdout):
             raise NotCompiled(f"nvcc stopped: {done.stdout.strip()[-300:]}")
@@ -62,7 +63,7 @@ def compile_source(
                 product.unlink()
 
     headers = [path.read_text() for path in sorted(_LIBRARY_HEADERS.iterdir())]
-    recipe = toolkit.version, torch.__version__, _OWN_FLAGS, _TORCH_FLAGS, headers, _includes()
+    recipe = toolkit.version, torch.__version__, _OWN_FLAGS, headers, _includes()
     folder = built(cache / digest(recipe, source_key(source, flags)), build)
     if (folder / _FAILED).exists():
         raise diagnose((folder / _FAILED).read_text(), source, folder, toolkit)

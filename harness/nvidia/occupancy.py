@@ -10,7 +10,6 @@ _USUAL_MOST_BLOCKS = 32
 # A warp takes its registers from one quarter of the multiprocessor, 256 at a time.
 _QUARTERS = 4
 _REGISTER_GRANULE = 256
-_SHARED_GRANULE = 128
 
 
 def resident_blocks(chip: Chip, registers: int, threads: int, shared_bytes: int) -> int:
@@ -20,7 +19,8 @@ def resident_blocks(chip: Chip, registers: int, threads: int, shared_bytes: int)
     warp_registers = _round_up(max(registers, 1) * chip.wave_size, _REGISTER_GRANULE)
     warps_by_registers = gpu.regs_per_multiprocessor // _QUARTERS // warp_registers * _QUARTERS
     reserved = gpu.shared_memory_per_multiprocessor - gpu.shared_memory_per_block_optin
-    block_shared = _round_up(max(shared_bytes + reserved, 1), _SHARED_GRANULE)
+    shared_granule = 128 if gpu.major >= 8 else 256
+    block_shared = _round_up(max(shared_bytes + reserved, 1), shared_granule)
     return min(
         _MOST_BLOCKS.get(chip.architecture, _USUAL_MOST_BLOCKS),
         gpu.max_threads_per_multi_processor // chip.wave_size // warps,

@@ -23,7 +23,7 @@ from harness.gfx950.launch import OverBudget
 from harness.gfx950.machine import Machine
 from harness.hip.source import Source, calling_file, calling_frame
 from harness.nvidia.diagnostics import WrongArchitecture
-from harness.nvidia.nvcc import compile_source
+from harness.nvidia.nvcc import EXTENSION_FLAGS, compile_source
 from harness.nvidia.occupancy import occupancy, resident_blocks
 from harness.nvidia.toolkit import NotCompiled
 from harness.nvidia.triton_compile import TritonBuild, TritonCompiler
@@ -117,7 +117,7 @@ class Target:
             flags = [*(given_flags or ()), *(f"-I{shlex.quote(str(each))}" for each in folders)]
             if "TORCH_EXTENSION_NAME" in source.text:
                 flags.append(f"-DTORCH_EXTENSION_NAME={name}")
-            self._compile_cuda(source, flags)
+            self._compile_cuda(source, [*EXTENSION_FLAGS, *flags])
         with self._compiling("building its CUDA code for the emulator"):
             return build(*args, **kwargs)
 

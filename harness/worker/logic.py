@@ -52,7 +52,6 @@ _COMPILE_ERRORS = (
     "PTXASError",
 )
 _NAMED_KERNELS = 4
-_WHOLLY = "was only compiled for"
 _ONLY_OF_GFX950 = {Kind.MISSING_WAIT, Kind.MISSING_FENCE, Kind.BUFFER_RANGE}
 
 
@@ -96,9 +95,9 @@ def check_logic(loaded: LoadedFile, target: Target, job: CheckJob) -> None:
             large.run(spec)
     if large.left_out and _is_sound(loaded):
         large.run_substitutes(job.untimed_cases)
-    extents = _compile_the_rest(loaded, target, job.cases, benchmark=True)
+    remarks = _compile_the_rest(loaded, target, job.cases, benchmark=True)
     if large.left_out and _is_sound(loaded):
-        loaded.journal.add(large.not_run_warning(extents))
+        loaded.journal.add(large.not_run_warning(remarks))
 
 
 def survey_logic(loaded: LoadedFile, target: Target, job: InspectJob) -> None:
@@ -106,11 +105,11 @@ def survey_logic(loaded: LoadedFile, target: Target, job: InspectJob) -> None:
     report = loaded.journal.report
     for spec in job.cases:
         target.forget_launches()
-        verdict, extent = _compile_for(loaded, target, spec)
+        verdict, remark = _compile_for(loaded, target, spec)
         report.cases.append(CaseResult(spec, verdict, benchmark=True))
         report.target_launches += target.launches(spec)
-        if verdict is not Verdict.FAIL and extent != _WHOLLY:
-            loaded.journal.add(warning(Kind.NOT_RUN, f"{label(spec)} {extent}"))
+        if remark:
+            loaded.journal.add(warning(Kind.NOT_RUN, f"{label(spec)} {remark}"))
 
 
 class _LargeCases:
@@ -150,11 +149,10 @@ class _LargeCases:
         except Stop as stop:
             self._loaded.journal.add(_doubt(stop.finding, next(iter(self.left_out))))
 
-    def not_run_warning(self, extents: dict[str, str]) -> Finding:
-        sentences = [
-            f"{name} is too large to run here ({excess}), and {extents[name]}"
-            for name, excess in self.left_out.items()
-        ]
+    def not_run_warning(self, remarks: dict[str, str]) -> Finding:
+        cases = ", ".join(f"{name} ({excess})" for name, excess in self.left_out.items())
+        sentences = [f"too large to run here, so only compiled for: {cases}"]
+        sentences += [f"{name} {remarks[name]}" for name in self.left_out if remarks[name]][:1]
         if self._substitute:
             sentences.append(f"The smaller {label(self._substitute)} was run in its place")
         return warning(Kind.NOT_RUN, ". ".join(sentences))
@@ -206,21 +204,21 @@ def _size_of(reference: Reference, spec: Spec) -> _Size:
 def _compile_the_rest(
     loaded: LoadedFile, target: Target, cases: Sequence[Spec], benchmark: bool
 ) -> dict[str, str]:
-    """Compile for each case that did not run to its end. Returns how far that got, by label."""
-    report, extents = loaded.journal.report, {}
+    """Compile for each case that did not run to its end. Returns the remarks on that, by label."""
+    report, remarks = loaded.journal.report, {}
     results = {repr(case.spec): case for case in report.cases}
     for spec in cases:
         if verdict_of(report.findings) is Verdict.FAIL:
             break
         if repr(spec) not in results or results[repr(spec)].verdict is Verdict.UNCHECKED:
-            verdict, extents[label(spec)] = _compile_for(loaded, target, spec)
+            verdict, remarks[label(spec)] = _compile_for(loaded, target, spec)
             results[repr(spec)] = CaseResult(spec, verdict, benchmark)
     report.cases = [results[repr(spec)] for spec in cases if repr(spec) in results]
-    return extents
+    return remarks
 
 
 def _compile_for(loaded: LoadedFile, target: Target, spec: Spec) -> tuple[Verdict, str]:
-    """Call the file on inputs that hold no values, with no kernel run. Also says how far it got."""
+    """Call the file on inputs without values, running no kernel. A remark says why that stopped."""
     try:
         with Hollow(may_read=True):
             values = loaded.reference.module.generate_input(**spec)
@@ -236,10 +234,10 @@ def _compile_for(loaded: LoadedFile, target: Target, spec: Spec) -> tuple[Verdic
         is_certain = finding.message.startswith(_COMPILE_ERRORS) or not is_blind
         if finding.severity is Severity.ERROR and is_certain:
             loaded.journal.add(finding)
-            return Verdict.FAIL, "does not compile"
+            return Verdict.FAIL, ""
         place = f" as far as line {finding.line}" if finding.line else " in part"
         return Verdict.UNCHECKED, f"was compiled for{place}: {finding.message}"
-    return Verdict.UNCHECKED, _WHOLLY
+    return Verdict.UNCHECKED, ""
 
 
 def _is_sound(loaded: LoadedFile) -> bool:
@@ -268,7 +266,7 @@ def _say_what_compiled(report: Report, target: Target) -> None:
     ]
     for at, finding in enumerate(report.findings):
         if finding.kind is Kind.UNSUPPORTED:
-            message = f"{finding.message}. It does compile for the {target.chip.name}"
+            message = f"{finding.message}. These kernels do compile for the {target.chip.name}"
             detail = "\n".join([finding.detail, *lines[:_NAMED_KERNELS]]).strip()
             report.findings[at] = replace(finding, message=message, detail=detail)
             return

@@ -64,7 +64,7 @@ def test_a_pass_rests_on_logic_and_names_the_case_that_was_not_run(doubling):
     finding = only_finding(result)
     assert finding["kind"] == "not-run"
     assert finding["message"] == (
-        f"{HUGE} is too large to run here (2,048 MiB of inputs), and was only compiled for. "
+        f"too large to run here, so only compiled for: {HUGE} (2,048 MiB of inputs). "
         "The smaller 8000 was run in its place"
     )
 
@@ -125,7 +125,7 @@ def test_inline_ptx_is_compiled_and_not_run(doubling):
     )
     assert results["sound"]["verdict"] == "unchecked"
     finding = only_finding(results["sound"])
-    assert "PTX" in finding["message"] and "does compile for the H100" in finding["message"]
+    assert "PTX" in finding["message"] and "do compile for the H100" in finding["message"]
     assert finding["detail"].startswith("double: sm_90a, ")
     finding = only_finding(results["misspelt"])
     assert results["misspelt"]["verdict"] == "fail" and "addd" in finding["message"]
