@@ -21,10 +21,10 @@ from harness.core.target_code import TargetKernel, TargetLaunch
 from harness.gfx950.kernel import Kernel
 from harness.gfx950.launch import OverBudget
 from harness.gfx950.machine import Machine
+from harness.hip.cuda.occupancy import occupancy, resident_blocks
 from harness.hip.source import Source, calling_file, calling_frame
 from harness.nvidia.diagnostics import WrongArchitecture
 from harness.nvidia.nvcc import EXTENSION_FLAGS, compile_source
-from harness.nvidia.occupancy import occupancy, resident_blocks
 from harness.nvidia.toolkit import NotCompiled
 from harness.nvidia.triton_compile import TritonBuild, TritonCompiler
 

@@ -3,8 +3,8 @@
 import pytest
 
 from harness.core.chips import chip_named
+from harness.hip.cuda.occupancy import resident_blocks
 from harness.nvidia.architectures import chosen_image, images_in
-from harness.nvidia.occupancy import resident_blocks
 from tests.nvidia.conftest import checked, line_of, only_finding
 
 DOUBLE = '''\
