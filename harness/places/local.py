@@ -218,6 +218,7 @@ def as_named(check: Check, variant: Variant) -> Check:
         check,
         variant=variant.name,
         findings=(*name_findings(variant), *findings),
+        stdout=rename(check.stdout),
         stderr=rename(check.stderr),
     )
 

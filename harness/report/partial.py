@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.core.assessment import Assessment
 from harness.core.cases import Case
+from harness.core.findings import Verdict
 from harness.core.problem import label
 from harness.core.standings import Standings
 from harness.report.assessment import gap_text, print_counts, print_findings, print_verdicts
@@ -18,6 +19,8 @@ def print_partial_check(assessment: Assessment, only: Sequence[Case], verbose: b
     print_findings(assessment, verbose)
     print_verdicts(assessment.results)
     say(f"\nThis ran only {_names(only)}. Part of a check is no pass.", "dim")
+    if any(result.verdict is Verdict.PASS for result in assessment.results):
+        say("A pass above is that of an earlier, whole check of the same bytes.", "dim")
 
 
 def print_partial_bench(assessment: Assessment, only: Sequence[Case], verbose: bool) -> None:

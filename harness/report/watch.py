@@ -46,7 +46,9 @@ class WatchScreen:
         rest = f" on {place_name(check.environment)}"
         if check.cases:
             rest += f", {passed} of {len(check.cases)} cases passed"
-        if is_partial:
+        if is_partial and result.verdict is Verdict.PASS:
+            rest += ", as did an earlier whole check"
+        elif is_partial:
             rest += ", which is only part of a check"
         name = plain(f"{check.variant}: ", "bold")
         say(Text.assemble(name, verdict_text(result.verdict), plain(f"{rest} ({self._elapsed()})")))
