@@ -90,7 +90,7 @@ def comparison_cells(old: Estimate, new: Estimate) -> tuple[str, str, str]:
 
 
 def change_text(new: Estimate, old: Estimate) -> str:
-    change = f"{new.time_ns / old.time_ns - 1:+.0%}"
+    change = f"{new.time_ns / old.time_ns - 1:+z.0%}"
     return f"{change}, too close to estimate" if new.is_close_to(old) else change
 
 
@@ -100,7 +100,7 @@ def range_text(estimate: Estimate) -> str:
 
 def miss_text(file: FileEstimate) -> str:
     """By how much the model missed the measured score."""
-    return f"{file.model_ns / file.measured_ns - 1:+.0%}" if file.measured_ns else ""
+    return f"{file.model_ns / file.measured_ns - 1:+z.0%}" if file.measured_ns else ""
 
 
 def parts_text(estimate: CallEstimate) -> str:

@@ -80,6 +80,7 @@ def _print_fates(tuning: Tuning) -> None:
 
 def _print_estimates(tuning: Tuning) -> None:
     rows = []
+    doubts: set[str] = set()
     for shape in tuning.search.shapes:
         own = shape.trials.get(shape.row.current)
         listed = shape.by_estimate[:LISTED_TILES]
@@ -91,6 +92,7 @@ def _print_estimates(tuning: Tuning) -> None:
             against = "the file's own" if trial is own else ""
             if own and own.estimate and trial is not own:
                 against = change_text(trial.estimate, own.estimate)
+            doubts.update(trial.estimate.doubts)
             values = shape.row.values(trial.tile)
             rows.append(
                 (
@@ -103,7 +105,6 @@ def _print_estimates(tuning: Tuning) -> None:
                 )
             )
     print_table(("shape", ">estimate", ">range", "against the file's", ">launches", "tile"), rows)
-    doubts = {doubt for t in tuning.search.trials if t.estimate for doubt in t.estimate.doubts}
     for doubt in sorted(doubts):
         say(f"Some ranges are wider, as {doubt}.", "dim")
     say()
