@@ -1,5 +1,6 @@
 """A torch function mode that runs calls for the GPU on the CPU, and notes each result's side."""
 
+import inspect
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -26,8 +27,12 @@ from harness.gfx950.facade.placement import (
     tensors_among,
 )
 
-# What torch says when it has no CPU kernel. FP4 has next to none on the GPU either.
-_CPU_GAP = re.compile(r"not implemented for '(?!Float4)|from the 'CPU' backend")
+# What torch says when it has no CPU kernel (FP4 has next to none on the GPU either), and of an
+# integer divided by zero, which a GPU lets pass.
+_CPU_GAP = re.compile(
+    r"not implemented for '(?!Float4)|from the 'CPU' backend"
+    r"|^MKL FFT|^Unsupported dtype Half|^ZeroDivisionError"
+)
 
 _Function = Callable[..., Any]
 
@@ -51,19 +56,21 @@ class _Placement(TorchFunctionMode):
         if not (asked or tensors) and isinstance(func, (OpOverload, OpOverloadPacket)):
             side = Side.PRESUMED_GPU
         _check_generator(kwargs.get("generator"), side)
+        if inspect.isbuiltin(func) and func is not torch.bernoulli:
+            _check_out(kwargs.get("out"), asked, args)
         pinned = bool(kwargs.get("pin_memory"))
         if pinned and side is Side.GPU:
             raise RuntimeError("Only dense CPU tensors can be pinned")
         if pinned or asked is Side.GPU:
             kwargs = {**kwargs, "device": HOST}
             kwargs.pop("pin_memory", None)
-        watched = not asked and refusals.may_refuse(tensors, sides)
+        watched = not asked and Side.GPU in sides
         try:
             with refusals.GpuRules() if watched else nullcontext():
                 result = func(*args, **kwargs)
         except refusals.NoGpuKernel as error:
             raise NotImplementedError(*error.args) from None
-        except NotImplementedError as error:
+        except RuntimeError as error:
             if side is not Side.HOST and _CPU_GAP.search(str(error)):
                 cause = str(error).partition(". ")[0]
                 raise Unsupported(f"torch on the CPU cannot stand in here: {cause}") from error
@@ -83,6 +90,16 @@ def _side_asked_for(func: Any, args: Any, kwargs: dict[str, Any]) -> Side | None
     if func is torch.tensor and args and isinstance(args[0], torch.Tensor):
         return None
     return Side.HOST
+
+
+def _check_out(out: Any, asked: Side | None, args: Any) -> None:
+    """Many functions only copy their result into `out`, and still refuse another device."""
+    inputs = {side_of(tensor) for tensor in tensors_among(args)} if out is not None else set()
+    if not (asked or inputs):
+        return
+    sides = {asked or side_of_result(inputs), *map(side_of, tensors_among([out]))}
+    if sides >= {Side.HOST, Side.GPU}:
+        raise RuntimeError("Expected `out` to be on the same device as the inputs: cuda:0 and cpu")
 
 
 def _check_generator(generator: Any, side: Side) -> None:

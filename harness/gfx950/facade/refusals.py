@@ -7,7 +7,7 @@ dtypes were recorded on a GPU by `python -m tests.refusals.record`.
 
 import functools
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
@@ -18,33 +18,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.gfx950.facade.placement import Side, place, side_of, tensors_among
 
-_aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _INDICES = "List[Optional[Tensor]]"
 # They copy between devices, or look only at sizes.
 _ANY_DEVICES = {
-    *(_aten.copy_, _aten.copy, _aten._foreach_copy_, _aten.resize_as_),
-    *(_aten.is_same_size, _aten.is_set_to),
+    *("copy", "_foreach_copy", "bernoulli", "resize_as", "is_same_size", "is_set_to"),
+    *("as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter"),
 }
-# For each operator, the dtypes of its first tensor that the GPU has no kernel for.
-_MISSING_KERNELS = {
-    name: {getattr(torch, dtype) for dtype in dtypes.split()}
-    for name, dtypes in json.loads(
-        (files(__package__) / "missing_kernels.json").read_text()
-    ).items()
-}
-_DOUBTFUL_DTYPES = set().union(*_MISSING_KERNELS.values())
+# By kernel, the dtypes of its first tensor that a GPU lacks: under "gpu" those that the CPU has.
+_MISSING = json.loads((files(__package__) / "missing_kernels.json").read_text())
 
 
 class NoGpuKernel(Exception):
     """Tells the GPU's gap, which is the program's fault, from the CPU's, which is not."""
-
-
-def may_refuse(tensors: Iterable[torch.Tensor], sides: Collection[Side | None]) -> bool:
-    """Whether a call is worth the time that `GpuRules` takes."""
-    if Side.GPU not in sides:
-        return False
-    return Side.HOST in sides or any(tensor.dtype in _DOUBTFUL_DTYPES for tensor in tensors)
 
 
 class GpuRules(TorchDispatchMode):
@@ -61,34 +47,70 @@ class GpuRules(TorchDispatchMode):
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         tensors = list(tensors_among((*args, *kwargs.values())))
         sides = {side_of(tensor) for tensor in tensors}
-        if Side.GPU in sides and Side.HOST in sides:
+        side = Side.GPU if Side.GPU in sides else None
+        if side and Side.HOST in sides:
             _check_devices(func, args, kwargs)
-        if Side.GPU in sides:
-            _check_dtype(func, tensors[0])
-        result = func(*args, **kwargs)
+            # Only a number can be on the host without taking the operator there.
+            if side_of(tensors[0]) is Side.HOST and tensors[0].dim():
+                side = Side.HOST
+        elif sides == {Side.HOST}:
+            side = Side.HOST
+        if side is Side.GPU:
+            result = _run_as_gpu(func, args, kwargs, tensors)
+        else:
+            result = func(*args, **kwargs)
         # A device that is named in here always reads "cpu", whichever was meant.
-        if kwargs.get("device") is None:
-            if Side.GPU in sides:
-                place(result, Side.GPU)
-            elif sides == {Side.HOST}:
-                place(result, Side.HOST)
+        if side and kwargs.get("device") is None:
+            place(result, side)
         return result
 
 
-def _check_dtype(func: OpOverload, first: torch.Tensor) -> None:
-    if first.numel() and first.dtype in _MISSING_KERNELS.get(str(func), ()):
-        name = func.overloadpacket.__name__
-        raise NoGpuKernel(f'"{name}" not implemented for {first.dtype} on a GPU')
+def kernel_name(operator: str) -> str:
+    """`aten.mul_.Tensor` shares the kernel `mul` with its other forms."""
+    name = operator.split(".")[1]
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def _run_as_gpu(func: OpOverload, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Any:
+    if not all(tensor.numel() for tensor in tensors):  # It may reach no kernel.
+        return func(*args, **kwargs)
+    name, dtype = kernel_name(str(func)), tensors[0].dtype
+    try:
+        result = func(*args, **kwargs)
+    except NotImplementedError:
+        if _is_missing("cpu too", name, dtype) or _is_missing("gpu", name, dtype):
+            raise _no_kernel(name, dtype) from None
+        raise
+    if _is_missing("gpu", name, dtype):
+        is_promoted = torch.Tag.pointwise in func.tags and result.dtype not in (dtype, torch.bool)
+        if not is_promoted:
+            raise _no_kernel(name, dtype)
+    return result
+
+
+def _is_missing(where: str, name: str, dtype: torch.dtype) -> bool:
+    return str(dtype).removeprefix("torch.") in _MISSING[where].get(name, "").split()
+
+
+def _no_kernel(name: str, dtype: torch.dtype) -> NoGpuKernel:
+    return NoGpuKernel(f'"{name}" not implemented for {dtype} on a GPU')
 
 
 def _check_devices(func: OpOverload, args: Any, kwargs: dict[str, Any]) -> None:
-    if func.overloadpacket in _ANY_DEVICES:
+    if kernel_name(str(func)) in _ANY_DEVICES:
         return
     for operands in _operands(func, args, kwargs):
-        if not any(side_of(tensor) is Side.GPU for _, tensor in operands):
+        operands = [operand for operand in operands if not _is_moved_for_it(func, *operand)]
+        on_gpu = [argument for argument, tensor in operands if side_of(tensor) is Side.GPU]
+        if not on_gpu:
             continue
+        # A kernel takes a 0-dim CPU tensor as a number, beside an input on the GPU.
+        takes_numbers = not all(argument.is_out for argument in on_gpu)
         for argument, tensor in operands:
-            if side_of(tensor) is Side.HOST and not _may_be_on_host(func, argument, tensor):
+            if side_of(tensor) is not Side.HOST:
+                continue
+            is_number = tensor.dim() == 0 and not argument.is_write
+            if not (is_number and takes_numbers) or _dispatcher_checks_devices(func):
                 raise RuntimeError(
                     "Expected all tensors to be on the same device, but found at least two "
                     f"devices, cuda:0 and cpu! (`{argument.name}` of {func} is on cpu)"
@@ -108,12 +130,11 @@ def _operands(func: OpOverload, args: Any, kwargs: dict[str, Any]) -> Iterator[l
         yield [(each, tensors[at]) for each, tensors in lists if at < len(tensors)]
 
 
-def _may_be_on_host(func: OpOverload, argument: Any, tensor: torch.Tensor) -> bool:
+def _is_moved_for_it(func: OpOverload, argument: Any, tensor: torch.Tensor) -> bool:
+    """Indices and a single value to fill in go to the tensor that they are for."""
     if str(argument.type) == _INDICES:
-        return True
-    if argument.alias_info and argument.alias_info.is_write:
-        return False
-    return tensor.dim() == 0 and not _dispatcher_checks_devices(func)
+        return side_of(tensor) is Side.HOST or "put" in func.name()
+    return argument.name in ("value", "values") and tensor.dim() == 0
 
 
 @functools.cache
