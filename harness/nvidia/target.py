@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
 import triton
 
 from harness.core.chips import Chip
@@ -23,6 +24,7 @@ from harness.gfx950.launch import OverBudget
 from harness.gfx950.machine import Machine
 from harness.hip.cuda.occupancy import occupancy, resident_blocks
 from harness.hip.source import Source, calling_file, calling_frame
+from harness.nvidia.architectures import capability_of
 from harness.nvidia.diagnostics import WrongArchitecture
 from harness.nvidia.nvcc import EXTENSION_FLAGS, compile_source
 from harness.nvidia.toolkit import NotCompiled
@@ -30,6 +32,10 @@ from harness.nvidia.triton_compile import TritonBuild, TritonCompiler
 
 # A host loop over a large input could go on for hours. Its kernels have been seen by then.
 MOST_SKIPPED_LAUNCHES = 2000
+_RAW_KERNEL_PARAMETERS = (
+    *("kernel_source", "kernel_name", "compute_capability", "cuda_include_dirs", "nvcc_options"),
+)
+_SHARED_WITH_NVRTC = re.compile(r"-[DUI].|--?(std=|use_fast_math|maxrregcount=)")
 _ARCHITECTURE_SETTING = re.compile(r"^[^#\n]*(-arch|-gencode|arch=|gpu-arch|ARCH_LIST)", re.M)
 
 
@@ -68,6 +74,7 @@ class Target:
         from torch.utils import cpp_extension
 
         _wrap(cpp_extension, "_jit_compile", self._build_extension)
+        _wrap(torch.cuda, "_compile_kernel", self._build_raw_kernel)
         _wrap(triton.JITFunction, "run", self._run_triton)
         _wrap(self._machine, "launch", self._launch)
 
@@ -121,19 +128,39 @@ class Target:
         with self._compiling("building its CUDA code for the emulator"):
             return build(*args, **kwargs)
 
+    def _build_raw_kernel(self, build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The runner uses NVRTC. nvcc takes the same code, but not all of the same options."""
+        given = dict(zip(_RAW_KERNEL_PARAMETERS, args, strict=False)) | kwargs
+        text = given.get("header_code", "") + given["kernel_source"]
+        text += f"\nvoid harness_use() {{ (void)&{given['kernel_name']}; }}\n"
+        capability = given.get("compute_capability") or capability_of(self.chip)
+        flags = [f"-gencode=arch=compute_{capability},code=compute_{capability}"]
+        flags += [f"-I{shlex.quote(folder)}" for folder in given.get("cuda_include_dirs") or ()]
+        options = given.get("nvcc_options") or ()
+        flags += [shlex.quote(option) for option in options if _SHARED_WITH_NVRTC.match(option)]
+        if any("default-device" in option or "as-default" in option for option in options):
+            self._note_not_compiled("only NVRTC can make device code the default")
+        else:
+            self._compile_cuda(Source("kernel.cu", text, calling_file()), flags)
+        with self._compiling("building its CUDA code for the emulator"):
+            return build(*args, **kwargs)
+
     def _compile_cuda(self, source: Source, flags: Sequence[str]) -> None:
         try:
             with self._compiling(f"compiling for the {self.chip.name} with nvcc"):
                 self._built |= dict.fromkeys(compile_source(source, flags, self.chip, self._cache))
         except NotCompiled as reason:
-            message = (
-                f"its CUDA code was not compiled for the {self.chip.name}, so nvcc's errors, its "
-                f"architecture flags and its static shared memory went unchecked: {reason}"
-            )
-            self._report(warning(Kind.NOT_COMPILED, message, calling_frame().f_lineno))
+            self._note_not_compiled(str(reason))
         except WrongArchitecture as fault:
             # Not raised: on the runner the extension loads, so no `except` around it would help.
             self._report(error(Kind.EXCEPTION, str(fault), _line_of_architecture(source)))
+
+    def _note_not_compiled(self, reason: str) -> None:
+        message = (
+            f"its CUDA code was not compiled for the {self.chip.name}, so nvcc's errors, its "
+            f"architecture flags and its static shared memory went unchecked: {reason}"
+        )
+        self._report(warning(Kind.NOT_COMPILED, message, calling_frame().f_lineno))
 
     def _run_triton(
         self,
