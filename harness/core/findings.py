@@ -121,7 +121,9 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
 
 def without_repeats(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Errors first, and one finding for each kind and line: a fault recurs in every case."""
-    first: dict[tuple[Kind, int | None], Finding] = {}
+    first: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda each: each.severity is not Severity.ERROR):
-        first.setdefault((finding.kind, finding.line), finding)
+        # Each of these names other cases.
+        key = finding.message if finding.kind is Kind.NOT_RUN else (finding.kind, finding.line)
+        first.setdefault(key, finding)
     return tuple(first.values())

@@ -1,6 +1,7 @@
 """Whose fault an error of nvcc is, and which line of the Python file it is about."""
 
 import re
+from itertools import dropwhile
 from pathlib import Path
 
 from harness.hip.diagnostics import CompileError, raised_at
@@ -26,6 +27,7 @@ _RUNNER_HEADER = re.compile(
     r"|thrust/|ATen/|c10/|torch/|Python\.h)\S*(?=: No such file)"
 )
 _CUBLAS_NAME = re.compile(r'"((?:cublas|cusparse|cusolver)\w+)"', re.I)
+_LACKING_VALUE = re.compile(r'identifier "cublas\w+(?<!_t)" is undefined', re.I)
 
 
 class WrongArchitecture(CompileError):
@@ -39,7 +41,10 @@ def is_about_the_source(log: str) -> bool:
 
 def diagnose(log: str, source: Source, folder: Path, toolkit: Toolkit) -> Exception:
     """The exception for a failed build, by its first error."""
-    error, *later = _ERROR.finditer(log)
+    errors = list(_ERROR.finditer(log))
+    # A function or constant that our cuBLAS header lacks sets off no other error, as a type would.
+    others = list(dropwhile(lambda each: _LACKING_VALUE.match(each["text"] or ""), errors))
+    error, *later = others or errors
     text = error["text"] or error["ptx_text"] or error["flag_text"]
     if header := _RUNNER_HEADER.match(text):
         return NotCompiled(f"the runner has the header {header[0]}, and this machine has not")

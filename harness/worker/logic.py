@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -24,19 +24,18 @@ from harness.core.problem import SUBMISSION_FILE, Spec, label
 from harness.core.results import CaseResult
 from harness.gfx950.machine import Machine
 from harness.nvidia.target import Target
+from harness.worker.case_size import size_of
 from harness.worker.emulation_clock import EmulationClock
 from harness.worker.examination import Examination
 from harness.worker.hollow import Hollow, NeedsValues
 from harness.worker.journal import Journal
 from harness.worker.loaded_file import Call, LoadedFile, Stop
 from harness.worker.phases import check_phase
-from harness.worker.reference import Reference
-from harness.worker.tensors import bytes_in
 
-# The budget of one benchmark case: its inputs, the reference's products, and one call's kernels.
-MOST_INPUT_BYTES = 64 << 20
-MOST_MULTIPLY_ADDS = 1 << 33
+# The rest of a benchmark case's budget, beside its size: the kernels of one call.
 MOST_WAVE_INSTRUCTIONS = 10_000_000
+# A test case is left out only beyond this multiple of the budget of size, and never for its kernels.
+TEST_SHARE = 8
 # A second substitute for a case over the budget is expected to stay within this share of it.
 SUBSTITUTE_SHARE = 1 / 4
 # A case within this share gets the probes that call it many times. Failing that, a test case does.
@@ -80,24 +79,9 @@ def real_target(job: Job, machine: Machine, journal: Journal) -> Iterator[Target
 
 def check_logic(loaded: LoadedFile, target: Target, job: CheckJob) -> None:
     if job.phase is Phase.TEST:
-        check_phase(loaded, job)
-        _compile_the_rest(loaded, target, job.cases, benchmark=False)
-        return
-    small = [spec for spec in job.cases if _size_of(loaded.reference, spec).share <= PROBED_SHARE]
-    if small:
-        check_phase(loaded, replace(job, cases=tuple(small)))
-    elif job.smallest_case:  # its result is the test phase's to give, so only findings are kept
-        check_phase(loaded, replace(job, cases=(job.smallest_case,)))
-        loaded.journal.report.cases.clear()
-    large = _LargeCases(loaded, target)
-    for spec in job.cases:
-        if spec not in small and _is_sound(loaded):
-            large.run(spec)
-    if large.left_out and _is_sound(loaded):
-        large.run_substitutes(job.untimed_cases)
-    remarks = _compile_the_rest(loaded, target, job.cases, benchmark=True)
-    if large.left_out and _is_sound(loaded):
-        loaded.journal.add(large.not_run_warning(remarks))
+        _test_phase(loaded, target, job)
+    else:
+        _benchmark_phase(loaded, target, job)
 
 
 def survey_logic(loaded: LoadedFile, target: Target, job: InspectJob) -> None:
@@ -112,18 +96,48 @@ def survey_logic(loaded: LoadedFile, target: Target, job: InspectJob) -> None:
             loaded.journal.add(warning(Kind.NOT_RUN, f"{label(spec)} {remark}"))
 
 
+def _test_phase(loaded: LoadedFile, target: Target, job: CheckJob) -> None:
+    sizes = {label(spec): size_of(loaded.reference, spec) for spec in job.cases}
+    left_out = {name: size.text for name, size in sizes.items() if size.share > TEST_SHARE}
+    cases = tuple(spec for spec in job.cases if label(spec) not in left_out)
+    if not cases and left_out:
+        loaded.journal.add(warning(Kind.UNSUPPORTED, "every test case is too large to run here"))
+    check_phase(loaded, replace(job, cases=cases))
+    remarks = _compile_the_rest(loaded, target, job.cases, benchmark=False)
+    if left_out and _is_sound(loaded):
+        loaded.journal.add(_not_run(left_out, remarks))
+
+
+def _benchmark_phase(loaded: LoadedFile, target: Target, job: CheckJob) -> None:
+    small = [spec for spec in job.cases if size_of(loaded.reference, spec).share <= PROBED_SHARE]
+    if small:
+        check_phase(loaded, replace(job, cases=tuple(small)))
+    elif job.smallest_case:  # its result is the test phase's to give, so only findings are kept
+        check_phase(loaded, replace(job, cases=(job.smallest_case,)))
+        loaded.journal.report.cases.clear()
+    large = _LargeCases(loaded, target)
+    for spec in job.cases:
+        if spec not in small and _is_sound(loaded):
+            large.run(spec)
+    if large.left_out and _is_sound(loaded):
+        large.run_substitutes(job.untimed_cases)
+    remarks = _compile_the_rest(loaded, target, job.cases, benchmark=True)
+    if large.left_out and _is_sound(loaded):
+        loaded.journal.add(_not_run(large.left_out, remarks, large.substitute))
+
+
 class _LargeCases:
     """Each gets one checked call, if that fits the budget."""
 
     def __init__(self, loaded: LoadedFile, target: Target) -> None:
         self._loaded, self._target = loaded, target
         self._examination = Examination(loaded, benchmark=True)
-        self._substitute: Spec | None = None
+        self.substitute: Spec | None = None
         # The label of each timed case that is over the budget, with the reason.
         self.left_out: dict[str, str] = {}
 
     def run(self, spec: Spec) -> None:
-        size = _size_of(self._loaded.reference, spec)
+        size = size_of(self._loaded.reference, spec)
         if size.share > 1:
             self.left_out[label(spec)] = size.text
             return
@@ -134,7 +148,7 @@ class _LargeCases:
 
     def run_substitutes(self, untimed: Sequence[Spec]) -> None:
         """The test cases are tiny. So run the first listed benchmark, then a larger cheap one."""
-        shares = (_size_of(self._loaded.reference, spec).share for spec in untimed)
+        shares = (size_of(self._loaded.reference, spec).share for spec in untimed)
         sized = list(takewhile(lambda each: each[0] <= 1, zip(shares, untimed, strict=True)))
         if not sized:
             return
@@ -149,18 +163,10 @@ class _LargeCases:
         except Stop as stop:
             self._loaded.journal.add(_doubt(stop.finding, next(iter(self.left_out))))
 
-    def not_run_warning(self, remarks: dict[str, str]) -> Finding:
-        cases = ", ".join(f"{name} ({excess})" for name, excess in self.left_out.items())
-        sentences = [f"too large to run here, so only compiled for: {cases}"]
-        sentences += [f"{name} {remarks[name]}" for name in self.left_out if remarks[name]][:1]
-        if self._substitute:
-            sentences.append(f"The smaller {label(self._substitute)} was run in its place")
-        return warning(Kind.NOT_RUN, ". ".join(sentences))
-
     def _substitute_with(self, spec: Spec) -> float:
         """Returns the share of the budget of instructions that it took."""
         launches = self._call_within_budget(spec).launches
-        self._substitute = spec
+        self.substitute = spec
         return sum(launch.wave_instructions for launch in launches) / MOST_WAVE_INSTRUCTIONS
 
     def _call_within_budget(self, spec: Spec) -> Call:
@@ -177,28 +183,6 @@ class _LargeCases:
 
 class _TooLong(Exception):
     """The call was stopped at its budget."""
-
-
-@dataclass(frozen=True, order=True)
-class _Size:
-    # Of the budget.
-    share: float
-    text: str
-
-
-def _size_of(reference: Reference, spec: Spec) -> _Size:
-    """As far as that is known without the file, and without values."""
-    input_bytes = 1
-    with suppress(NeedsValues), Hollow(may_read=True) as hollow:
-        values = reference.module.generate_input(**spec)
-        input_bytes = max(bytes_in(values), 1)
-        if input_bytes <= MOST_INPUT_BYTES:
-            reference.solve(values)
-    products = hollow.multiply_adds
-    return max(
-        _Size(input_bytes / MOST_INPUT_BYTES, f"{input_bytes >> 20:,} MiB of inputs"),
-        _Size(products / MOST_MULTIPLY_ADDS, f"{products / 1e9:,.0f} billion multiply-adds"),
-    )
 
 
 def _compile_the_rest(
@@ -242,6 +226,17 @@ def _compile_for(loaded: LoadedFile, target: Target, spec: Spec) -> tuple[Verdic
 
 def _is_sound(loaded: LoadedFile) -> bool:
     return verdict_of(loaded.journal.report.findings) is Verdict.PASS
+
+
+def _not_run(
+    left_out: dict[str, str], remarks: dict[str, str], substitute: Spec | None = None
+) -> Finding:
+    cases = ", ".join(f"{name} ({excess})" for name, excess in left_out.items())
+    sentences = [f"too large to run here, so only compiled for: {cases}"]
+    sentences += [f"{name} {remarks[name]}" for name in left_out if remarks[name]][:1]
+    if substitute:
+        sentences.append(f"The smaller {label(substitute)} was run in its place")
+    return warning(Kind.NOT_RUN, ". ".join(sentences))
 
 
 def _doubt(finding: Finding, timed: str) -> Finding:

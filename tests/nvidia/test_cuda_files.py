@@ -38,6 +38,21 @@ def custom_kernel(data):
     module.run(x.data_ptr(), y.data_ptr(), len(x))
     return y
 '''
+RAW = """\
+import torch
+
+twice = torch.cuda._compile_kernel(
+    r'''
+__global__ void twice(const float* x, float* y, int n) {
+  __shared__ float tile[20000];
+  tile[threadIdx.x] = x[n];
+  y[n] = tile[n];
+}
+''',
+    "twice",
+)
+custom_kernel = None
+"""
 WITH_PTX = DOUBLE.replace("  __syncthreads();", '  asm volatile("bar.sync 0;");')
 
 
@@ -94,7 +109,9 @@ def test_what_nvcc_rejects_fails_at_its_line(doubling):
         "ampere": ("-O3", "-gencode=arch=compute_80,code=sm_80", "gencode", "only for sm_80"),
     }
     sources = {name: DOUBLE.replace(old, new) for name, (old, new, _, _) in faults.items()}
-    results = checked(doubling, **sources)
+    results = checked(doubling, raw=RAW, **sources)
+    finding = results["raw"]["findings"][0]
+    assert "(80000 bytes" in finding["message"] and finding["line"] == line_of("__global__", RAW)
     for name, (_, _, place, said) in faults.items():
         finding = results[name]["findings"][0]
         assert results[name]["verdict"] == "fail" and said in finding["message"]

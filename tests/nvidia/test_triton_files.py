@@ -108,6 +108,15 @@ def test_what_only_the_large_case_shows(doubling):
 
 
 @pytest.mark.slow
+def test_a_huge_test_case_is_named_too(doubling):
+    doubling.configure(tests=[{"size": size, "seed": 1} for size in (HUGE // 2, 100)])
+    result = checked(doubling, right=DOUBLE)["right"]
+    assert [case["verdict"] for case in result["cases"]] == ["unchecked", "pass", "unchecked"]
+    tests, benchmarks = (finding["message"] for finding in result["findings"])
+    assert str(HUGE // 2) in tests and str(HUGE) in benchmarks
+
+
+@pytest.mark.slow
 def test_shared_memory_is_held_against_the_files_own_gpu(doubling):
     results = checked(
         doubling, hopper=PRODUCT, ada=f"#!POPCORN gpu L4\n{PRODUCT}".replace("=2", "=3")

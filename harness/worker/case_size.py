@@ -1,0 +1,34 @@
+"""How much of the emulator's budget a case would take, found without computing anything."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from harness.core.problem import Spec
+from harness.worker.hollow import Hollow, NeedsValues
+from harness.worker.reference import Reference
+from harness.worker.tensors import bytes_in
+
+MOST_INPUT_BYTES = 64 << 20
+# In the reference's matrix products and convolutions.
+MOST_MULTIPLY_ADDS = 1 << 33
+
+
+@dataclass(frozen=True, order=True)
+class CaseSize:
+    # Of the budget.
+    share: float
+    text: str
+
+
+def size_of(reference: Reference, spec: Spec) -> CaseSize:
+    """As far as that is known without the file, and without values."""
+    input_bytes = 1
+    with suppress(NeedsValues), Hollow(may_read=True) as hollow:
+        values = reference.module.generate_input(**spec)
+        input_bytes = max(bytes_in(values), 1)
+        reference.solve(values)
+    products = hollow.multiply_adds
+    return max(
+        CaseSize(input_bytes / MOST_INPUT_BYTES, f"{input_bytes >> 20:,} MiB of inputs"),
+        CaseSize(products / MOST_MULTIPLY_ADDS, f"{products / 1e9:,.0f} billion multiply-adds"),
+    )
