@@ -67,7 +67,7 @@ class Runtime:
     ) -> None:
         self.compiler, self.surroundings = compiler, surroundings
         self._machine, self._gpu = machine, properties_of(chip)
-        self._cuda = Launcher(machine, self._gpu) if chip.vendor is Vendor.NVIDIA else None
+        self._cuda = Launcher(machine, chip) if chip.vendor is Vendor.NVIDIA else None
         self._memory = DeviceMemory(compiler.dialect.spelling("hip"))
         self._sources: dict[bytes, Source] = {}  # By the code object made from each.
         # By the handles that C++ holds. A symbol is a kernel or a variable: (module, name).

@@ -7,19 +7,20 @@ from unittest import mock
 
 import numpy as np
 
+from harness.core.chips import Chip
 from harness.core.errors import Unsupported
 from harness.gfx950.arrays import Array
 from harness.gfx950.code_object import CodeObject
-from harness.gfx950.facade.properties import Properties
+from harness.gfx950.facade.properties import properties_of
 from harness.gfx950.kernel import Kernel
 from harness.gfx950.launch import Deadlock, KernelFault
 from harness.gfx950.machine import Machine
 from harness.gfx950.memory import Region
+from harness.hip.cuda.occupancy import resident_blocks
 
 _RECORD = "harness_record"  # A device variable. See include/harness/warp.h.
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
-_BLOCKS_PER_UNIT = {(7, 5): 16, (8, 9): 24}  # By capability. The others hold 32.
 _PARTED = (
     "the lanes of a warp meet at a warp-level call from different branches",
     "threads reach __syncthreads in different branches",
@@ -27,8 +28,8 @@ _PARTED = (
 
 
 class Launcher:
-    def __init__(self, machine: Machine, gpu: Properties) -> None:
-        self._machine, self._gpu = machine, gpu
+    def __init__(self, machine: Machine, chip: Chip) -> None:
+        self._machine, self._chip, self._gpu = machine, chip, properties_of(chip)
         self._opted_bytes: dict[Kernel, int] = {}
 
     def launch(
@@ -96,14 +97,7 @@ class Launcher:
 
     def blocks_per_unit(self, kernel: Kernel, threads: int, dynamic_bytes: int) -> int:
         """An upper bound: the registers that nvcc would give the kernel are not known here."""
-        gpu = self._gpu
-        reserved = gpu.shared_memory_per_multiprocessor - gpu.shared_memory_per_block_optin
-        shared = _static_bytes(kernel) + dynamic_bytes + reserved
-        return min(
-            _BLOCKS_PER_UNIT.get((gpu.major, gpu.minor), 32),
-            gpu.max_threads_per_multi_processor // 32 // max(math.ceil(threads / 32), 1),
-            gpu.shared_memory_per_multiprocessor // max(shared, 1),
-        )
+        return resident_blocks(self._chip, 0, threads, _static_bytes(kernel) + dynamic_bytes)
 
 
 def _parted(record: Array) -> str | None:

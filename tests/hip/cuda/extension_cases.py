@@ -78,12 +78,33 @@ int multiply(torch::Tensor a, torch::Tensor b, torch::Tensor c, float beta, int 
         CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT_TENSOR_OP);
 }
 
+__constant__ int table[2];
+__device__ int calls;
+
+__global__ void look_up(int at) {
+    assert(at < 2);
+    printf("%d at call %d\n", table[at], ++calls);
+}
+
+int print_entry(int at) {
+    int values[] = {11, 22}, count;
+    cudaMemcpyToSymbolAsync(table, values, sizeof values);
+    look_up<<<1, 1>>>(at);
+    cudaMemcpyFromSymbol(&count, calls, sizeof count);
+    return count;
+}
+
+torch::Tensor through_cudnn(torch::Tensor x) {
+    return at::cudnn_convolution(x, x, {0, 0}, {1, 1}, {1, 1}, 1, false, false, false);
+}
+
 void capture() { cudaStreamBeginCapture(nullptr, cudaStreamCaptureModeGlobal); }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("describe", describe).def("add_host_values", add_host_values).def("capture", capture);
     m.def("notices_an_empty_grid", notices_an_empty_grid).def("multiply", multiply);
-    m.def("reverse_together", reverse_together);
+    m.def("reverse_together", reverse_together).def("print_entry", print_entry);
+    m.def("through_cudnn", through_cudnn);
 }
 """
 
@@ -146,6 +167,18 @@ def test_cublas_refuses_a_short_stride_and_faults_on_a_short_matrix(extension):
     assert extension.multiply(a, b, c, 0, 8) == 7
     with pytest.raises(MemoryFault, match="cuBLAS, for its matrix B, uses 140 bytes"):
         extension.multiply(whole_numbers(1, 4, 7), b, c, 0, 7)
+
+
+def test_device_variables_printf_and_assert(extension, capsys):
+    assert [extension.print_entry(1), extension.print_entry(0)] == [1, 2]
+    assert capsys.readouterr().out == "22 at call 1\n11 at call 2\n"
+    with pytest.raises(KernelFault, match="failed assertion"):
+        extension.print_entry(2)
+
+
+def test_an_operator_that_only_a_gpu_has_is_a_gap(extension):
+    with pytest.raises(Unsupported, match="cudnn_convolution"):
+        extension.through_cudnn(whole_numbers(1, 1, 2, 2))
 
 
 def test_a_runtime_call_that_we_lack_is_a_gap_under_its_cuda_name(extension):
