@@ -34,7 +34,7 @@ from harness.worker.phases import check_phase
 
 # The rest of a benchmark case's budget, beside its size: the kernels of one call.
 MOST_WAVE_INSTRUCTIONS = 10_000_000
-# A test case is left out only beyond this multiple of the budget of size, and never for its kernels.
+# A test case is left out only beyond this multiple of the budget of size.
 TEST_SHARE = 8
 # A second substitute for a case over the budget is expected to stay within this share of it.
 SUBSTITUTE_SHARE = 1 / 4
