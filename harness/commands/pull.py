@@ -1,12 +1,13 @@
 """`harness pull`: the account's own submissions for this board, with their results."""
 
 import re
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from harness.core.uploads import Route, Upload, Via
+from harness.core.uploads import OPEN_STATES, Route, Upload, Via
 from harness.core.variant import MAX_SOURCE_BYTES, digest_of, split_name
 from harness.ledger.lineage import Lineage, set_lineage
-from harness.ledger.uploads import find_uploads
+from harness.ledger.uploads import find_uploads, update_upload
 from harness.places.board import following
 from harness.places.board.connection import Connection, connect, fetch_rankings
 from harness.places.board.outcomes import mode_of
@@ -29,12 +30,16 @@ def pull(context: Context) -> Pulled:
     connection = connect(context, to_upload=False)
     client, board = connection.client, context.problem.board
     shelf, pulled = Shelf(context.workspace), Pulled()
-    recorded = {
-        each.submission_id: each for each in find_uploads(context.ledger, board, client.url)
-    }
+    for upload in find_uploads(context.ledger, board, client.url):
+        if upload.state in OPEN_STATES:
+            with suppress(following.NotOurs):
+                if (resumed := following.resume(connection, upload, wait=False)).result:
+                    pulled.uploads.append(resumed)
+    uploads = find_uploads(context.ledger, board, client.url)
+    judged = {each.submission_id: each for each in uploads if each.result}
     ids = [each.id for each in client.submissions_after(board, 0)]
     # A file that was deleted here comes back too, though its results are known.
-    wanted = [n for n in ids if n not in recorded or not shelf.name_of(recorded[n].source_hash)]
+    wanted = [n for n in ids if n not in judged or not shelf.name_of(judged[n].source_hash)]
     for at, number in enumerate(wanted, start=1):
         context.progress.step(f"fetching submission {number}", at, len(wanted))
         submission = client.submission(number)
@@ -44,7 +49,7 @@ def pull(context: Context) -> Pulled:
             pulled.skipped[number] = f"its file is empty or over {MAX_SOURCE_BYTES:,} bytes"
         else:
             name = _file_of(context, shelf, submission, pulled)
-            if number not in recorded:
+            if number not in judged:
                 _record(connection, submission, name, pulled)
     if any(each.result and each.result.ranked_score_ns for each in pulled.uploads):
         fetch_rankings(connection, ids)  # for the report
@@ -67,6 +72,15 @@ def _record(connection: Connection, submission: Submission, name: str, pulled: P
     context, job = connection.context, submission.as_job()
     if not submission.finished:
         pulled.skipped[submission.id] = "it is still running; pull again later"
+        return
+    if own := following.find_own(connection, submission):
+        if own.state in OPEN_STATES:
+            pulled.skipped[submission.id] = "another harness is following it"
+        elif own.result:
+            update_upload(context.ledger, replace(own, submission_id=submission.id))
+        else:
+            found = replace(own, submission_id=submission.id, reason="")
+            pulled.uploads.append(following.finish(context, found, job))
         return
     if (mode := mode_of(job)) is None:
         pulled.skipped[submission.id] = "it ended with no runs"

@@ -1,8 +1,13 @@
 """`harness boards` and `harness pull`, and what the report keeps of the server's answers."""
 
 import shutil
+from dataclasses import replace
 from datetime import UTC, datetime
 
+import pytest
+
+from harness.core.uploads import State
+from harness.ledger.uploads import find_uploads, update_upload
 from tests.loopback import Board
 from tests.loopback.site import RIVAL_ID
 from tests.workspaces import PLAIN_VARIANT, Harness
@@ -85,3 +90,22 @@ def test_a_rate_limit_gives_the_time_of_the_next_run_as_a_key(desk):
     for command in (("submit", "--mode", "benchmark"), ("bench", "--on", "remote")):
         next_run = datetime.fromisoformat(desk.harness(*command, "--json").json["next_run"])
         assert 3400 < (next_run - datetime.now(UTC)).total_seconds() < 3602
+
+
+@pytest.mark.parametrize(
+    ("state", "has_id"),
+    [(State.SENDING, False), (State.ACCEPTED, True), (State.LOST, True), (State.DONE, False)],
+)
+def test_pull_completes_an_upload_from_here_and_adds_no_second_one(desk, state, has_id):
+    desk.add("mine_v1")
+    desk.harness("submit", "mine", "--mode", "test")
+    with desk.context() as context:
+        [sent] = find_uploads(context.ledger, desk.board.name)
+        number = sent.submission_id if has_id else None
+        result = sent.result if state is State.DONE else None
+        update_upload(
+            context.ledger, replace(sent, state=state, submission_id=number, result=result)
+        )
+
+        assert desk.harness("pull").status == 0
+        assert find_uploads(context.ledger, desk.board.name) == [sent]

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError, NoVerdict
 from harness.core.uploads import OPEN_STATES, Mode, State, Upload
+from harness.core.variant import digest_of
 from harness.ledger.database import transaction
 from harness.ledger.timings import add_timings
 from harness.ledger.uploads import add_upload, find_uploads, sent_source, update_upload
@@ -198,6 +199,22 @@ def find_submission(connection: Connection, upload: Upload) -> Submission | None
         ):
             return submission
     return None
+
+
+def find_own(connection: Connection, submission: Submission) -> Upload | None:
+    """The upload from this workspace that a submission is, even if we never learnt its id."""
+    context, client = connection.context, connection.client
+    source_hash = digest_of(submission.code.encode())
+    twins = find_uploads(context.ledger, context.problem.board, client.url, source_hash)
+    known = [each for each in twins if each.submission_id == submission.id]
+    possible = [
+        each
+        for each in reversed(twins)
+        if each.submission_id is None and each.state is not State.REJECTED
+        if each.may_be_from(client.account) and each.after_id < submission.id
+        if _could_be(submission, each.mode)
+    ]
+    return next(iter(known or possible), None)
 
 
 def _could_be(submission: Submission, mode: Mode) -> bool:
