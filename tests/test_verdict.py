@@ -47,6 +47,8 @@ def saw(place, findings=(), covers=ALL, gpu="ours", method="now"):
         ([saw("board", WRONG), saw("board", covers=TESTS)], "fail", "board", True),
         ([saw("board", WRONG, TESTS), saw("board")], "pass", "board", True),
         ([saw("board"), saw("board", GAP)], "pass", "board", True),
+        ([saw("gpu"), saw("gpu", WRONG, ()), saw("gpu", covers=())], "fail", None, True),
+        ([saw("gpu", WRONG, ()), saw("gpu")], "pass", "gpu", True),
     ],
 )
 def test_evidence_gives_its_verdict(oldest_first, verdict, basis, passed_tests):

@@ -7,14 +7,11 @@ import typer
 
 from harness.cli.options import JsonOption, OnOption, VariantArgument, workspace_context
 from harness.commands.run import RunOptions, choose_case, run_variant
-from harness.core.errors import Exit, HarnessError
-from harness.core.findings import Verdict
+from harness.core.errors import HarnessError
 from harness.places.flags import open_local_place
 from harness.report.run import print_run, run_document
 from harness.report.terminal import print_json
 from harness.workspace.variants import find_variant
-
-_STATUS = {Verdict.PASS: Exit.OK, Verdict.FAIL: Exit.FAILED, Verdict.UNCHECKED: Exit.NO_VERDICT}
 
 
 def run(
@@ -49,4 +46,4 @@ def run(
                 print_json(run_document(result))
             else:
                 print_run(result, debug)
-    raise typer.Exit(_STATUS[result.check.verdict])
+    raise typer.Exit(result.check.verdict.status)

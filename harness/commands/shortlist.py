@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.core.assessment import Result
 from harness.core.findings import Verdict
-from harness.core.results import Basis, Check
+from harness.core.results import Basis, Check, Timing
 from harness.core.standings import Standings
 from harness.core.uploads import Mode
 from harness.core.variant import Variant
@@ -36,10 +36,13 @@ class Shortlist:
         return [variant for variant in self.candidates if variant.name not in timed]
 
     @property
+    def is_timed_locally(self) -> bool:
+        return self.standings is not None and self.standings.environment.basis is not Basis.BOARD
+
+    @property
     def to_benchmark(self) -> list[Variant]:
         """What the board must time before there is a winner. A lone candidate needs no time."""
-        timed_locally = self.standings and self.standings.environment.basis is not Basis.BOARD
-        if timed_locally or len({variant.digest for variant in self.candidates}) < 2:
+        if self.is_timed_locally or len({variant.digest for variant in self.candidates}) < 2:
             return []
         distinct = {variant.digest: variant for variant in reversed(self.untimed)}
         return [each for each in self.untimed if distinct[each.digest] is each][:MOST_TIMING_RUNS]
@@ -55,11 +58,12 @@ def shortlist_of(board: Board, variants: Sequence[Variant], checks: Sequence[Che
         results.append(Result(variant, check, judgement.verdict, judgement.basis, others))
         judgements[variant.name] = judgement
     verdicts = [(result.variant, result.verdict) for result in results]
-    standings = standings_of(verdicts, known_timings(board.context, gpu))
-    places = {e.variant: at for at, e in enumerate(standings.entries)} if standings else {}
+    timings = known_timings(board.context, gpu)
+    standings = standings_of(verdicts, timings)
     alive = by_estimate(records, [v for v, verdict in verdicts if verdict is not Verdict.FAIL])
-    alive.sort(key=lambda variant: places.get(variant.name, len(places)))
-    return Shortlist(results, judgements, alive, standings)
+    shortlist = Shortlist(results, judgements, _fastest_first(alive, standings), standings)
+    timed_elsewhere = shortlist.is_timed_locally and not board.screener.measures_time
+    return _left_to_the_board(shortlist, timings) if timed_elsewhere else shortlist
 
 
 def with_missing_times(board: Board, shortlist: Shortlist) -> Shortlist:
@@ -79,3 +83,23 @@ def with_missing_times(board: Board, shortlist: Shortlist) -> Shortlist:
     over = f"one `submit` times at most {MOST_TIMING_RUNS} variants."
     untimed = {variant.name: reasons.get(variant.digest, over) for variant in shortlist.untimed}
     return replace(shortlist, obstacles=untimed)
+
+
+def _left_to_the_board(shortlist: Shortlist, timings: Sequence[Timing]) -> Shortlist:
+    """With the GPU that timed some files out of reach, its best meet the others on the board."""
+    if not (shortlist.standings and shortlist.untimed):
+        return shortlist
+    names = {entry.variant for entry in shortlist.standings.contenders}
+    names |= {variant.name for variant in shortlist.untimed}
+    rivals = [variant for variant in shortlist.candidates if variant.name in names]
+    standings = standings_of(
+        ((variant, shortlist.judgements[variant.name].verdict) for variant in rivals),
+        (timing for timing in timings if timing.environment.basis is Basis.BOARD),
+    )
+    return replace(shortlist, candidates=_fastest_first(rivals, standings), standings=standings)
+
+
+def _fastest_first(variants: Sequence[Variant], standings: Standings | None) -> list[Variant]:
+    """Those without a time come last, in the order that they had."""
+    positions = {e.variant: at for at, e in enumerate(standings.entries)} if standings else {}
+    return sorted(variants, key=lambda variant: positions.get(variant.name, len(positions)))

@@ -9,7 +9,7 @@ from harness.core.assessment import Assessment, Result
 from harness.core.errors import Exit, HarnessError, NoVerdict, Refused
 from harness.core.findings import Finding, Kind, Verdict
 from harness.core.problem import Problem
-from harness.core.results import Basis, Coverage, Environment
+from harness.core.results import Basis, Check, Coverage, Environment
 from harness.core.uploads import Ending, Mode, PlannedUpload, UploadOptions
 from harness.core.variant import Variant
 from harness.core.verdict import OVERRIDABLE, Judgement
@@ -20,7 +20,7 @@ from harness.places.board.sending import Delivery, deliver, require_usable
 from harness.places.context import Context
 from harness.workspace.variants import find_variant, select_variants
 
-_EXIT = {Verdict.PASS: Exit.OK, Verdict.FAIL: Exit.FAILED, Verdict.UNCHECKED: Exit.NO_VERDICT}
+_CHEAP_MODES = {Coverage.TESTS: Mode.TEST, Coverage.BENCHMARKS: Mode.BENCHMARK}
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Submitted:
     def status(self) -> Exit:
         if self.stop:
             return self.stop.status
-        return _EXIT[self.delivery.upload.verdict] if self.delivery else Exit.OK
+        return self.delivery.upload.verdict.status if self.delivery else Exit.OK
 
 
 def submit(context: Context, request: Request) -> Submitted:
@@ -148,7 +148,6 @@ def _plan(request: Request, shortlist: Shortlist) -> list[PlannedUpload]:
 
 def _before_ranking(result: Result, judgement: Judgement) -> list[Mode]:
     """The cheap runs that the board must pass before the hour's one ranked run is spent."""
-    modes = [] if judgement.has_passed_tests else [Mode.TEST]
     # Test mode runs neither KernelGuard nor the benchmark cases.
     unscreened = any(f.kind is Kind.KERNELGUARD_UNKNOWN for f in result.check.findings)
     doubted = any(
@@ -156,9 +155,28 @@ def _before_ranking(result: Result, judgement: Judgement) -> list[Mode]:
         and any(error.kind is not Kind.STALE_CACHE for error in check.errors)
         for check in judgement.overridden
     )
-    if (unscreened or doubted) and judgement.basis_for(Coverage.BENCHMARKS) is not Basis.BOARD:
-        modes.append(Mode.BENCHMARK)
-    return modes
+    # Only `again` brings a file this far that the board has failed.
+    unproven = {part for check in judgement.failures for part in _parts_not_passed(check)}
+    if not judgement.has_passed_tests:
+        unproven.add(Coverage.TESTS)
+    if unscreened or doubted:
+        unproven.add(Coverage.BENCHMARKS)
+    return [
+        mode
+        for part, mode in _CHEAP_MODES.items()
+        if part in unproven and judgement.basis_for(part) is not Basis.BOARD
+    ]
+
+
+def _parts_not_passed(failure: Check) -> set[Coverage]:
+    """A ranked run covers every part, and may have failed only after some had passed."""
+    parts = set(failure.covers)
+    if Coverage.FRESH_INPUTS in parts:
+        for part, benchmark in ((Coverage.TESTS, False), (Coverage.BENCHMARKS, True)):
+            verdicts = {case.verdict for case in failure.cases if case.benchmark is benchmark}
+            if verdicts == {Verdict.PASS}:
+                parts.discard(part)
+    return parts
 
 
 def _carry_out(board: Board, submitted: Submitted) -> Submitted:

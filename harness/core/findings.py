@@ -4,11 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from harness.core.errors import Exit
+
 
 class Verdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     UNCHECKED = "unchecked"
+
+    @property
+    def status(self) -> Exit:
+        return {Verdict.PASS: Exit.OK, Verdict.FAIL: Exit.FAILED}.get(self, Exit.NO_VERDICT)
 
 
 class Severity(StrEnum):

@@ -13,11 +13,11 @@ SERVER_RULES = frozenset(
         *(Kind.FORBIDDEN_WORD, Kind.DIRECTIVE, Kind.KERNELGUARD, Kind.IMPORT),
     }
 )
-# Errors that rest on a value that the harness computed, and in which it can be wrong.
+# Errors that rest on a value that the harness computed or measured, and in which it can be wrong.
 OVERRIDABLE = (
-    *(Kind.MISMATCH, Kind.OUTPUT_TYPE, Kind.STALE_CACHE, Kind.INPUT_CHANGED),
+    *(Kind.MISMATCH, Kind.OUTPUT_TYPE, Kind.STALE_CACHE, Kind.KEPT_STATE, Kind.INPUT_CHANGED),
     *(Kind.UNINITIALISED_MEMORY, Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE),
-    *(Kind.RACE, Kind.DEADLOCK, Kind.COLD_START),
+    *(Kind.RACE, Kind.DEADLOCK, Kind.COLD_START, Kind.TIMEOUT),
 )
 _WHOLE = (Coverage.TESTS, Coverage.BENCHMARKS)
 
@@ -75,11 +75,10 @@ def judge(evidence: Sequence[Check], gpu: str, despite: Collection[Kind] = ()) -
             continue
         if check.verdict is Verdict.FAIL:
             failures.append(check)
-        elif check.verdict is Verdict.PASS:
+        elif check.verdict is Verdict.PASS and check.covers:
             passes.append(check)
-    for newest in evidence[:1]:
-        if newest.environment.gpu != gpu and any(e.kind in SERVER_RULES for e in newest.errors):
-            failures.insert(0, newest)
+    if evidence and evidence[0].environment.gpu != gpu and _breaks_a_rule(evidence[0]):
+        failures.insert(0, evidence[0])
     overridden = [check for check in failures if _is_overridden(check, despite)]
     if overridden:
         failures = [check for check in failures if check not in overridden]
@@ -99,6 +98,10 @@ def _current(evidence: Iterable[Check]) -> Iterable[Check]:
         first = newest.setdefault(check.place, check)
         if (check.environment, check.method) == (first.environment, first.method):
             yield check
+
+
+def _breaks_a_rule(check: Check) -> bool:
+    return any(error.kind in SERVER_RULES for error in check.errors)
 
 
 def _is_overridden(failure: Check, despite: Collection[Kind]) -> bool:

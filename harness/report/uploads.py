@@ -193,7 +193,7 @@ def _print_choice(submitted: Submitted) -> None:
     if shortlist.obstacles and standings:
         say("    Run `harness submit` again later: it keeps these times and gets the rest.")
     if chosen and not standings:
-        say(f"No variant has a time yet. Going by its counts, {chosen.name} is the first to try.")
+        say(f"No times compare these variants yet. {chosen.name} is the first to try.")
     elif chosen and standings and standings.contenders[1:]:
         say(f"Taking {chosen.name}, which leads by less than the noise.")
     say()

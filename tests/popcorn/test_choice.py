@@ -8,9 +8,13 @@ from harness.commands.submit import Request, submit
 from harness.core.errors import Exit
 from harness.core.jobs import FoundGpu
 from harness.core.uploads import Mode, UploadOptions
+from harness.places.gpu import require_gpu
+from harness.places.place import Effort
 from harness.popcorn import preflight
 from tests.test_bench import ExactGpu
 from tests.workspaces import PLAIN_VARIANT
+
+SLOW_ON_THE_BOARD = f"# loopback: scale 2\n{PLAIN_VARIANT}"
 
 
 class Machine(ExactGpu):
@@ -36,4 +40,28 @@ def test_only_the_boards_own_gpu_decides_the_winner(desk, monkeypatch, gpu, uplo
     with desk.context() as context:
         submitted = submit(replace(context, executor=Machine(gpu)), request)
     assert submitted.status is Exit.OK
+    assert [" ".join(upload) for upload in desk.server.uploads] == uploads
+
+
+@pytest.mark.parametrize(
+    ("newcomers", "uploads"),
+    [
+        ([], ["good_v1.py leaderboard"]),
+        (["new_v1"], ["good_v1.py benchmark", "new_v1.py benchmark", "new_v1.py leaderboard"]),
+    ],
+)
+def test_on_a_laptop_the_gpus_winner_meets_newer_files_on_the_board(
+    desk, monkeypatch, newcomers, uploads
+):
+    monkeypatch.setattr(preflight, "guard_findings", lambda _: [])
+    timed = [
+        desk.mark_checked(desk.harness.add(name, f"# {ns} ns \n{SLOW_ON_THE_BOARD}"))
+        for name, ns in (("good_v1", 100), ("poor_v1", 200), ("worst_v1", 300))
+    ]
+    with desk.context() as context:
+        require_gpu(replace(context, executor=Machine("MI355X"))).time(timed, Effort())
+    for name in newcomers:
+        desk.add(name, "scale 1")
+
+    assert desk.harness("submit").status == 0
     assert [" ".join(upload) for upload in desk.server.uploads] == uploads

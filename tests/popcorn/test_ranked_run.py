@@ -268,3 +268,52 @@ def test_a_file_that_kernelguard_could_not_screen_here_is_screened_by_a_cheap_ru
     assert modes(desk) == ["test", "benchmark"]
     desk.harness.variables["POPCORN_API_URL"] = "http://127.0.0.1:9"
     assert desk.harness("list", "--json").json["variants"][0]["verdict"] == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "sent"), [("wrong", 1, ["test"]), ("scale 1", 0, ["test", "leaderboard"])]
+)
+def test_an_interrupted_test_is_heard_before_the_file_is_ranked(desk, script, status, sent):
+    desk.add("mine_v1", script)
+    leave_open(desk, "mine", "--mode", "test")
+    desk.site.running.set()
+    assert (desk.harness("submit", "mine").status, modes(desk)) == (status, sent)
+
+
+@pytest.mark.parametrize(
+    ("failed_in", "cheap"), [("benchmark", ["benchmark"]), ("leaderboard", ["test", "benchmark"])]
+)
+def test_again_repeats_a_failure_in_a_cheap_mode_before_it_ranks(desk, failed_in, cheap):
+    desk.add("mine_v1")
+    desk.site.script = {"raises": []}
+    advice = desk.harness("submit", "mine", "--mode", failed_in).stdout
+    assert f"--mode {cheap[0]} --route sse" in advice
+    assert desk.harness("submit", "mine", "--again").status == 1
+    assert modes(desk) == [failed_in, cheap[0]]
+
+    desk.site.script = {}
+    assert desk.harness("submit", "mine", "--again").status == 0
+    assert modes(desk)[2:] == [*cheap, "leaderboard"]
+
+
+def test_again_ranks_at_once_what_no_cheap_mode_can_try(desk):
+    desk.add("mine_v1", "secret-fails")
+    desk.harness("submit", "mine")
+    desk.harness("submit", "mine", "--again")
+    assert modes(desk) == ["leaderboard"] * 2
+
+
+def test_a_case_added_here_does_not_rank_the_same_bytes_twice(desk):
+    path = desk.add("mine_v1").path
+    desk.harness("submit", "mine")
+    desk.harness.configure(tests=[{"m": 8, "n": 64, "k": 256, "seed": 7}])
+    desk.mark_checked(path)
+    run = desk.harness("submit", "mine", "--json")
+    assert (run.status, run.json["sent"], modes(desk)) == (0, False, ["leaderboard"])
+
+
+@pytest.mark.parametrize("kind", [Kind.KEPT_STATE, Kind.TIMEOUT])
+def test_despite_covers_a_late_wrong_value_and_a_slow_machine(desk, kind):
+    desk.add("mine_v1", findings=[error(kind, "a false alarm"), error(Kind.MISMATCH, "another")])
+    run = desk.harness("submit", "mine", "--despite", f"{kind},mismatch")
+    assert (run.status, modes(desk)) == (0, ["test", "benchmark", "leaderboard"])

@@ -42,7 +42,8 @@ def read_result(job: BoardJob, mode: Mode, problem: Problem, variant: str) -> Bo
         )
         result = _files_fault(Ending.KERNELGUARD, Kind.KERNELGUARD, message)
     elif failed:
-        evidence = _FOR_EVIDENCE.format(variant=variant, mode=mode)
+        # The failed phase's own mode, since a traceback is not worth a ranked run.
+        evidence = _FOR_EVIDENCE.format(variant=variant, mode=failed.phase.partition(".")[0])
         result = _failure(failed, problem, evidence)
     elif problem.language == "cu" and not job.runs and _NO_PROGRAM in job.error:
         message = (

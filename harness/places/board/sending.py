@@ -6,6 +6,7 @@ from a new upload, so when a reply is missing it is asked what it has.
 
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from datetime import UTC, datetime
 from harness.core.errors import HarnessError, NoVerdict
 from harness.core.findings import Verdict
 from harness.core.interrupts import held_back
+from harness.core.problem import Problem
 from harness.core.uploads import OPEN_STATES, Mode, Route, State, Upload, UploadOptions, Via
 from harness.core.variant import Variant
 from harness.ledger.uploads import add_upload, find_uploads, update_upload
@@ -74,14 +76,23 @@ def deliver(
 
 
 def _history(connection: Connection, variant: Variant) -> list[Upload]:
-    """The uploads of these bytes for this problem and GPU, and any that is open; oldest first."""
-    ledger, problem = connection.context.ledger, connection.context.problem
-    return [
-        each
-        for each in find_uploads(ledger, problem.board, connection.client.url, variant.digest)
-        if (each.gpu, each.problem_hash) == (problem.gpu, problem.digest)
-        or each.state in OPEN_STATES
-    ]
+    """The uploads of these bytes to this board, oldest first."""
+    context = connection.context
+    return find_uploads(
+        context.ledger, context.problem.board, connection.client.url, variant.digest
+    )
+
+
+def _answers(history: Sequence[Upload], mode: Mode, problem: Problem) -> list[Upload]:
+    """The uploads that make one in this mode needless, oldest first."""
+    judged = [u for u in history if u.gpu == problem.gpu and u.verdict is not Verdict.UNCHECKED]
+    if mode is not Mode.LEADERBOARD:
+        return [u for u in judged if u.mode is mode and u.problem_hash == problem.digest]
+    # An edit of the workspace's problem changes nothing on the board's table. And a cheap run may
+    # have failed since the file was judged here, as one does that has only just been resumed.
+    newest = {u.mode: u for u in judged if u.mode in (Mode.TEST, Mode.BENCHMARK)}
+    failures = [u for u in newest.values() if u.verdict is Verdict.FAIL]
+    return [u for u in judged if u.mode is mode or u in failures]
 
 
 def _earlier_answer(
@@ -96,12 +107,9 @@ def _earlier_answer(
             except following.NotOurs:
                 if following.age_s(upload) < following.ABANDONED_AFTER_S:
                     raise
-    answers = [
-        each
-        for each in _history(connection, variant)
-        if each.mode is mode and each.verdict is not Verdict.UNCHECKED
-        if not again or each.number in resumed
-    ]
+    answers = _answers(_history(connection, variant), mode, connection.context.problem)
+    if again:
+        answers = [each for each in answers if each.number in resumed]
     for answer in reversed(answers):
         # A submission that was deleted, or is another account's, no longer counts for this user.
         if answer.submission_id is None:
