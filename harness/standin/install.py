@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from harness.standin.checkout import CheckoutFinder
 from harness.standin.facade import StandinFinder
 from harness.standin.folder import RUNNER_ROOT, redirect_runner_paths
@@ -33,6 +31,8 @@ def header_folders(scratch: Path, source: Path | None) -> dict[str, Path]:
 
 def gemm_a4w4_asm(*args: Any, **kwargs: Any) -> Any:
     """The operator, for a file that may not have imported aiter."""
+    import torch  # installing loads nothing
+
     importlib.import_module("aiter")
     return torch.ops.aiter.gemm_a4w4_asm(*args, **kwargs)
 

@@ -25,7 +25,8 @@ CASE = {"m": 8, "n": 256, "k": 512, "seed": 1}
 
 
 def run(*command, cwd=None, **variables):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True)
+    variables = os.environ | {"PYTHONPATH": ""} | variables  # it may name the checkout
+    done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
     return done.stdout.decode()
 

@@ -51,7 +51,7 @@ class FakeGpu:
     def capacity(self, emulated):
         return self.workers
 
-    def run_all(self, jobs):
+    def run_all(self, jobs, observe=None):
         assert len(jobs) == 1 or not any(map(samples_of, jobs)), "timing must be alone"
         began, ends = self.now, []
         for at, job in enumerate(jobs):
