@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-from torch.utils.hipify.hipify_python import PYTORCH_MAP, RE_PYTORCH_PREPROCESSOR
-
 from harness.hip import headers
 from harness.hip.diagnostics import CompileError, diagnose
 from harness.hip.flags import is_for_preprocessor, options_in, words_of
@@ -57,6 +55,9 @@ class Hip:
         return headers.texts()
 
     def translated(self, text: str) -> str:
+        # Slow to import, and most workers build no C++.
+        from torch.utils.hipify.hipify_python import PYTORCH_MAP, RE_PYTORCH_PREPROCESSOR
+
         padded = f" {text} "  # torch's pattern needs a character on either side of a name.
         return RE_PYTORCH_PREPROCESSOR.sub(lambda name: str(PYTORCH_MAP[name[0]]), padded)[1:-1]
 
