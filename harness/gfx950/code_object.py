@@ -142,5 +142,9 @@ def _label(offset: int) -> str:
 
 def _assembly(lines: Sequence[Line], base: int) -> str:
     targets = {line.text.split()[-1] for line in lines if "branch" in line.text}
-    labelled = ((_label(line.address - base), line.text) for line in lines)
-    return "".join(f"{label}:\n" * (label in targets) + f"\t{text}\n" for label, text in labelled)
+    text = []
+    for line in lines:
+        if (label := _label(line.address - base)) in targets:
+            text.append(f"{label}:\n")
+        text.append(f"\t{line.text}\n")
+    return "".join(text)

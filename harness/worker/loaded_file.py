@@ -145,7 +145,7 @@ class LoadedFile:
                 output = (kernel or self.kernel)(self.inputs.data)
             returned = Returned(output)
             host_s = self.clock.host_seconds() - started
-        launches = tuple(self.machine.launches) if self.machine else ()
+        launches = self._launches()
         given = tensors_in(self.inputs.data)
         read = set().union(*(launch.read for launch in launches))
         # On a GPU nothing says what a kernel of the file's own read or wrote.
@@ -191,7 +191,7 @@ class LoadedFile:
         # After a gap the file is on a path that it would not take on the board.
         if self._gaps:
             raise Stop(self._gaps[0])
-        for launch in self.machine.launches if self.machine else ():
+        for launch in self._launches():
             for hazard in launch.hazards:
                 finding = _hazard_finding(hazard, doing)
                 if finding.severity is Severity.ERROR:
@@ -202,9 +202,14 @@ class LoadedFile:
             self.journal.add(_eager_finding(ran_eagerly.pop()))
         if stop:
             raise Stop(self._with_configs(stop))
-        for finding in self._caught if self.blame is Blame.VARIANT else ():
-            self.journal.add(finding)
+        if self.blame is Blame.VARIANT:
+            for finding in self._caught:
+                self.journal.add(finding)
         self.journal.stage(f"checking the result of {doing}")
+
+    def _launches(self) -> tuple[Launch, ...]:
+        """Those that the emulator has run since the last guard began."""
+        return tuple(self.machine.launches) if self.machine else ()
 
     def _settled(self, spec: Spec, values: Any, returned: Returned) -> Any:
         with self.guard(f"checking what it returned on {label(spec)}"), self.clock.running():

@@ -169,5 +169,6 @@ for family in (_BUFFER, _GLOBAL, _FLAT):
         instruction(f"{family.name}_atomic_{name}")(partial(_atomic, family, atomic))
 for name in ("ubyte", "ushort", "dword", "dwordx3", "dwordx4"):
     instruction(f"global_load_lds_{name}")(partial(_load_to_lds, _GLOBAL, _LOADS[name]))
-for words in (1, 2, 4, 8, 16):
-    instruction("s_load_dword" + f"x{words}" * (words > 1))(partial(_scalar_load, words))
+instruction("s_load_dword")(partial(_scalar_load, 1))
+for words in (2, 4, 8, 16):
+    instruction(f"s_load_dwordx{words}")(partial(_scalar_load, words))

@@ -32,7 +32,8 @@ def read_tiles(
 ) -> Tiles:
     """From registers in which lane `row + rows * part` holds a part of a row, and its scale."""
     fields = [to_items(words, 4 * len(words))]
-    fields += [] if exponents is None else [exponents.astype(U8)]
+    if exponents is not None:
+        fields.append(exponents.astype(U8))
     shape = (*np.broadcast_shapes(*(field.shape[:2] for field in fields)), WAVE_SIZE)
     fields = [
         np.ascontiguousarray(np.broadcast_to(f, shape)).reshape(-1, WAVE_SIZE) for f in fields
