@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.dlpack import from_dlpack
 
+from harness.gfx950.facade.function_mode import raise_if_cpu_gap
 from harness.gfx950.facade.placement import device_regions, is_on_device
 from harness.gfx950.launch import MemoryFault
 from harness.gfx950.memory import Region
@@ -40,7 +41,11 @@ class DeviceMemory(TorchDispatchMode):
     ) -> Any:
         # C++ asks for the CPU when it means the GPU. The facade must not take it at its word.
         with torch._C.DisableTorchFunction() if func.namespace == "aten" else nullcontext():
-            result = func(*args, **(kwargs or {}))
+            try:
+                result = func(*args, **(kwargs or {}))
+            except RuntimeError as error:
+                raise_if_cpu_gap(error)
+                raise
         storages = (tensor.untyped_storage() for tensor in _tensors(result))
         self._made.update(storage for storage in storages if storage not in self._on_host)
         return result

@@ -43,6 +43,13 @@ def install(patches: Patches) -> None:
     patches.replace(torch.library.Library, impl=_registering_for_cpu(torch.library.Library.impl))
 
 
+def raise_if_cpu_gap(error: RuntimeError) -> None:
+    """For an error of work meant for the GPU, which would not have raised it."""
+    if _CPU_GAP.search(str(error)):
+        cause = str(error).partition(". ")[0]
+        raise Unsupported(f"torch on the CPU cannot stand in here: {cause}") from error
+
+
 class _Placement(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -71,9 +78,8 @@ class _Placement(TorchFunctionMode):
         except refusals.NoGpuKernel as error:
             raise NotImplementedError(*error.args) from None
         except RuntimeError as error:
-            if side is not Side.HOST and _CPU_GAP.search(str(error)):
-                cause = str(error).partition(". ")[0]
-                raise Unsupported(f"torch on the CPU cannot stand in here: {cause}") from error
+            if side is not Side.HOST:
+                raise_if_cpu_gap(error)
             raise
         place(result, side, pinned)
         return result
