@@ -86,6 +86,15 @@ def test_a_debugging_session_on_a_gpu(harness):
 
 
 @pytest.mark.slow
+def test_a_race_still_gets_its_map(harness):
+    one_row = ONE_TILE_SHORT.replace("breakpoint()", "").replace("out + at,", "out + at % N,")
+    harness.add("racing_v1", one_row)
+    found = harness("run", "racing", "--case", "4x128x512", "--json", *EMULATOR).json
+    assert found["findings"][0]["kind"] == "race"
+    assert found["map"]["lines"][1:] == ["N" * 64] * 3
+
+
+@pytest.mark.slow
 def test_a_right_call_is_not_stored_and_json_stands_alone(harness):
     harness.add("plain_v1", f"print('hello')\n{PLAIN_VARIANT}")
     run = harness("run", "plain", "--case", "3x64x256", "--pdb", "--json", *EMULATOR)

@@ -16,6 +16,7 @@ from harness.worker.debugger import install_debugger, post_mortem
 from harness.worker.diagnosis import complaint, plain_mismatch
 from harness.worker.journal import Journal
 from harness.worker.loaded_file import LoadedFile, Stop
+from harness.worker.mismatch import type_problem
 from harness.worker.mismatch_map import mismatch_map
 from harness.worker.recycling import Reuse
 from harness.worker.tasks import perform
@@ -61,6 +62,11 @@ class OneCall:
         except Stop:
             if returned and loaded.machine:  # the emulator saw a fault, and the call went on
                 self._keep("output", returned[0])
+                if expected is not None and not type_problem(returned[0], expected):
+                    said = complaint(loaded, values, returned[0])
+                    report.mismatch_map = (
+                        mismatch_map(returned[0], expected, said) if said else None
+                    )
             raise
         self._keep("output", call.output)
         said = complaint(loaded, values, call.output)
