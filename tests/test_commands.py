@@ -121,6 +121,7 @@ def test_new_copies_the_newest_version_and_records_its_parent(harness):
         (("init", "new", "--task", "~nobodyhere/task.yml"), "there is no file ~nobodyhere"),
         (("bench", "submissions"), "is a folder"),
         (("new", "../up"), "cannot name a variant"),
+        (("new", "_hidden"), "cannot name a variant"),
     ],
 )
 def test_bad_arguments_get_one_line(harness, arguments, words):

@@ -120,6 +120,14 @@ def test_history_gives_versions_with_parents_and_notes_across_a_rename(harness, 
     assert contents(work) == before
 
 
+def test_names_in_any_script_are_kept_apart_and_a_log_gets_no_line_for_each(harness, work):
+    names = ["量化", "分块", "cafe\N{COMBINING ACUTE ACCENT}", "长" * 84]
+    write(work, {f"{name}.py": kernel(at) for at, name in enumerate(names)})
+    run = harness("import", work)
+    assert shelf(harness).keys() == {"量化_v1", "分块_v1", "café_v1", "长" * 26 + "_v1"}
+    assert len(run.stderr.splitlines()) <= 2
+
+
 def test_a_bad_path_imports_nothing_from_the_good_ones(harness, work):
     write(work, {"fine.py": kernel(1)})
     missing, no_git = harness("import", work, "typo"), harness("import", work, "--history")
@@ -167,3 +175,15 @@ def test_diff_shows_the_source_then_what_changed_for_each_case(harness):
     assert "4x128x512 estimate 20.00 us 10.00 us -50% time 20.00 us 10.00 us -50.0%" in said
     document = harness("diff", "wrong", "gemm_v1", "--json").json
     assert (document["old"]["verdict"], document["new"]["verdict"]) == ("fail", "pass")
+
+
+def test_diff_keeps_apart_two_files_of_one_name(harness, work):
+    with open_context(harness.folder, Silent()) as context:
+        history = History(context.workspace, context.ledger)
+        for name, time_ns in (("slow_v1", 20_000), ("fast_v1", 10_000)):
+            history.check(variant := history.variant(name), estimate_ns=time_ns)
+            history.time(variant, [time_ns] * 3)
+            write(work, {f"{name}/submission.py": variant.source})
+    found = harness("diff", *sorted(work.glob("*/*.py"), reverse=True), "--json").json
+    times_ns = [found[side][key] for side in ("old", "new") for key in ("score_ns", "estimate_ns")]
+    assert times_ns == pytest.approx([20_000, 20_000, 10_000, 10_000])

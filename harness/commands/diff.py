@@ -1,6 +1,6 @@
 """`harness diff`: two versions' sources, and what the ledger knows of each. Nothing is run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.core.chips import MI355X
 from harness.core.errors import HarnessError
@@ -51,7 +51,11 @@ def diff_variants(context: Context, first: str, second: str | None) -> Differenc
     problem = context.problem
     new = find_variant(context.workspace, second or first)
     old = find_variant(context.workspace, first if second else _parent_of(context, new))
-    records = Records(context, [old, new])
+    # Times and estimates go by name, and two folders may each have a `submission.py`.
+    old_alias = (
+        replace(old, path=old.path.with_stem(f"{old.name} before")) if old.name == new.name else old
+    )
+    records = Records(context, [old_alias, new])
     # The board's GPU, unless only another has results.
     checked = [
         check.environment.gpu
@@ -65,12 +69,12 @@ def diff_variants(context: Context, first: str, second: str | None) -> Differenc
     estimates = records.estimates(timings) if gpu == MI355X.name else {}
     cases = (*((s, False) for s in problem.tests), *((s, True) for s in problem.timed_cases))
 
-    def side(variant: Variant) -> Side:
+    def side(variant: Variant, name: str) -> Side:
         judgement = records.judge(variant, gpu)
         entries = standings.entries if standings else ()
-        standing = next((each for each in entries if each.variant == variant.name), None)
+        standing = next((each for each in entries if each.variant == name), None)
         results = [c for each in (*judgement.failures, *judgement.passes) for c in each.cases]
-        file = estimates.get(variant.name)
+        file = estimates.get(name)
         facts = []
         for spec, benchmark in cases:
             own = [each for each in results if (each.spec, each.benchmark) == (spec, benchmark)]
@@ -87,7 +91,7 @@ def diff_variants(context: Context, first: str, second: str | None) -> Differenc
         estimate = file.score if file else None
         return Side(variant, verdict, judgement.basis, standing, tuple(facts), estimate)
 
-    return Difference(gpu, cases, side(old), side(new), standings)
+    return Difference(gpu, cases, side(old, old_alias.name), side(new, new.name), standings)
 
 
 def _parent_of(context: Context, variant: Variant) -> str:

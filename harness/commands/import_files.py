@@ -64,8 +64,8 @@ def import_files(context: Context, paths: Sequence[Path], history: bool, dry_run
     shelf = Shelf(context.workspace, dry_run)
     families = family_names({(each.folder, each.path) for each in found})
     added = set()
-    for at, each in enumerate(found, start=1):
-        context.progress.step("copying", at, len(found))
+    context.progress.step(f"copying up to {len(found):,} files")
+    for each in found:
         if twin := shelf.name_of(digest_of(each.source)):
             if (each.folder, each.path, twin) not in added:  # or it is the last commit's version
                 imported.skipped.append(Skipped(each.origin, f"{twin} has the same bytes", twin))

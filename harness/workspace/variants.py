@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from harness.core.variant import MAX_SOURCE_BYTES, Variant, digest_of, split_nam
 from harness.workspace.folder import Workspace
 from harness.workspace.whole_files import write_whole
 
-# Of a name that is made from a path.
-LONGEST_MADE_NAME = 80
+# The most for a name that is made from a path.
+MADE_NAME_BYTES = 80
 
 
 def all_variants(workspace: Workspace) -> list[Variant]:
@@ -65,16 +66,21 @@ def newest_version(workspace: Workspace, family: str) -> Variant | None:
 
 def write_next_version(workspace: Workspace, family: str, source: bytes) -> Variant:
     """Save `source` as the family's next version. No existing file is ever replaced."""
-    if not re.fullmatch(r"\w[\w-]{0,99}", family):
-        raise HarnessError(f"{family!r} cannot name a variant. Use letters, digits, _ and -.")
+    # A file whose name starts with `_` is no variant.
+    if not re.fullmatch(r"(?!_)\w[\w-]{0,99}", family):
+        raise HarnessError(
+            f"{family!r} cannot name a variant. Start with a letter or a digit, and go on with "
+            "those, _ and -."
+        )
     newest = newest_version(workspace, family)
     return _write(workspace, family, split_name(newest.name)[1] + 1 if newest else 1, source)
 
 
 def family_name(*parts: str) -> str:
     """A name for a variant from someone else's words, which are never trusted as a path."""
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", "_".join(parts))
-    return name[-LONGEST_MADE_NAME:].strip("_-") or "submission"
+    name = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", "_".join(parts)))
+    end = name.encode()[-MADE_NAME_BYTES:].decode(errors="ignore")
+    return end.strip("_-") or "submission"
 
 
 class Shelf:
