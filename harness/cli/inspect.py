@@ -7,8 +7,7 @@ import typer
 from harness.cli.options import JsonOption, VariantArgument, workspace_context
 from harness.commands.inspect import inspect_variants
 from harness.core.cases import choose_cases
-from harness.core.errors import Exit
-from harness.core.findings import Verdict
+from harness.core.findings import worst_of
 from harness.report.inspection import inspection_document, print_inspections
 from harness.report.terminal import print_json
 from harness.workspace.variants import find_variant
@@ -46,7 +45,4 @@ def inspect(
         print_json(inspection_document(inspections, assembly))
     else:
         print_inspections(inspections, assembly, verbose)
-    verdicts = {inspection.check.verdict for inspection in inspections}
-    if Verdict.FAIL in verdicts:
-        raise typer.Exit(Exit.FAILED)
-    raise typer.Exit(Exit.OK if verdicts == {Verdict.PASS} else Exit.NO_VERDICT)
+    raise typer.Exit(worst_of(each.check.verdict for each in inspections).status)

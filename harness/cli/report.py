@@ -1,7 +1,6 @@
 """The `report` command."""
 
 import gc
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from harness.cli.options import JsonOption, workspace_context
 from harness.core.errors import HarnessError
-from harness.core.paths import expand_home
+from harness.core.paths import expand_home, short_path
 from harness.report.terminal import print_json, say
 from harness.workspace.whole_files import write_whole
 
@@ -46,7 +45,7 @@ def report(
         print_json({"page": page.absolute(), "csv": sheet and sheet.absolute()})
     else:
         for path in filter(None, (page, sheet)):
-            say(f"Wrote {min(os.path.relpath(path), str(path), key=len)}")
+            say(f"Wrote {short_path(path)}")
 
 
 def _destination(path: Path, *suffixes: str) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.core.cases import board_cases, choose_cases, cost, require_inputs
 from harness.core.errors import HarnessError
 from harness.core.jobs import RunJob
+from harness.core.paths import short_path
 from harness.core.problem import Problem, Spec, label
 from harness.core.results import Check
 from harness.core.runs import SAVED_NAMES, MismatchMap
@@ -60,7 +61,7 @@ def run_variant(
     job = RunJob(
         place.setup(variant, problem.benchmark_timeout_s),
         spec,
-        path=min(os.path.relpath(variant.path), str(variant.path), key=len),
+        path=short_path(variant.path),
         debug=options.debug,
         save_to=str(options.save_to.resolve()) if options.save_to else None,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from harness.core.errors import Exit, HarnessError
-from harness.core.findings import Verdict
+from harness.core.findings import worst_of
 from harness.core.problem import Problem
 from harness.core.uploads import OPEN_STATES, QUOTA_WINDOW, Pool, Upload, best_ranked
 from harness.ledger.uploads import find_uploads
@@ -68,10 +68,7 @@ class Status:
     @property
     def exit_status(self) -> Exit:
         """That of the uploads that were open: it is how an interrupted `submit` ends."""
-        verdicts = {each.verdict for each in self.resumed}
-        if Verdict.FAIL in verdicts:
-            return Exit.FAILED
-        return Exit.NO_VERDICT if Verdict.UNCHECKED in verdicts else Exit.OK
+        return worst_of(each.verdict for each in self.resumed).status
 
 
 def board_status(context: Context, wait: bool) -> Status:

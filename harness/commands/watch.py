@@ -56,7 +56,7 @@ def watch_variants(
     listed_cases(context.problem, options.shapes)
     paths = [each.path for each in choose_variants(workspace, options.names, options.newest)]
     folders = {workspace.root, *(each.parent for path in paths for each in (path, path.resolve()))}
-    context.executor.warm_up(open_place(context).emulated)
+    open_place(context).warm_up()
     with watch_folders(folders) as changed:
         session = _Session(context, open_place, options, listener, changed)
         while True:

@@ -125,6 +125,11 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
     return Verdict.PASS
 
 
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    best_first = [Verdict.PASS, Verdict.UNCHECKED, Verdict.FAIL]
+    return max(verdicts, key=best_first.index, default=Verdict.PASS)
+
+
 def without_repeats(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Errors first, and one finding for each kind and line: a fault recurs in every case."""
     first: dict[object, Finding] = {}

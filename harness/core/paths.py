@@ -1,4 +1,4 @@
-"""Paths as people type them."""
+"""Paths as people type and read them."""
 
 import os
 from pathlib import Path
@@ -7,3 +7,8 @@ from pathlib import Path
 def expand_home(path: str | Path) -> Path:
     """Expand `~` as a shell does: `~name` stays as it is if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises instead
+
+
+def short_path(path: Path) -> str:
+    """From the current folder, unless it is shorter as it is."""
+    return min(os.path.relpath(path), str(path), key=len)

@@ -104,8 +104,10 @@ class _Checker:
         blank = replace(preflight, findings=())
         if not runnable or self._stops_at(preflight):
             return blank, False
+        if not self._scope.preview:
+            return blank, True
         checks = []
-        for case, check in self._one_call_each(variant, blank) if self._scope.preview else ():
+        for case, check in self._one_call_each(variant, blank):
             checks.append(check)
             self._on_preview(case, as_named(check, variant))
             # Without a result for its case, it went wrong in a way that every case would.

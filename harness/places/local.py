@@ -57,6 +57,9 @@ class LocalPlace:
     def workers(self) -> int:
         return self.context.executor.capacity(self.emulated)
 
+    def warm_up(self) -> None:
+        self.context.executor.warm_up(self.emulated)
+
     def environment_for(self, variant: Variant) -> Environment:
         """Which GPU a check of this variant speaks for, and on what basis."""
         return self.environment
@@ -166,15 +169,18 @@ class LocalPlace:
         sources = {variant.digest: variant for variant in variants}
         checks = {} if fresh else self.reusable(sources)
         pending = []
-        for variant in (each for each in sources.values() if each.digest not in checks):
+        for variant in sources.values():
+            if variant.digest in checks:
+                continue
             checks[variant.digest], runnable = self.preflight(variant)
             if runnable:
                 pending.append((variant, checks[variant.digest]))
             else:
                 add_check(ledger, checks[variant.digest])
-        for check in self._run(pending) if pending else ():
-            checks[check.source_hash] = check
-            add_check(ledger, check)
+        if pending:
+            for check in self._run(pending):
+                checks[check.source_hash] = check
+                add_check(ledger, check)
         recorded = last_checked_hashes(ledger)
         for variant in variants:
             if recorded.get(variant.name) != variant.digest:  # the same bytes under another name

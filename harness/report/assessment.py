@@ -1,17 +1,16 @@
 """The terminal output of `check` and `bench`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.core.assessment import Assessment, Result
 from harness.core.findings import Verdict
+from harness.core.paths import short_path
 from harness.core.problem import label
 from harness.core.results import Basis, Check, Counts, Environment
 from harness.core.standings import Standing, Standings
 from harness.core.statistics import INTERVAL_LEVEL
 from harness.core.uploads import PlannedUpload
-from harness.core.variant import Variant
 from harness.report.estimates import print_estimates
 from harness.report.terminal import (
     duration,
@@ -119,7 +118,7 @@ def print_findings(assessment: Assessment, verbose: bool) -> None:
     environment = assessment.environment
     say(f"On {place_name(environment)} ({environment.details})\n", "dim")
     for result in assessment.results:
-        check, path = result.check, short_path(result.variant)
+        check, path = result.check, short_path(result.variant.path)
         print_failures(path, result.failures)
         for finding in check.findings:
             print_finding(path, finding)
@@ -177,8 +176,8 @@ def print_counts(results: Sequence[Result], by_case: bool) -> None:
         every += counts
         verdict = verdict_text(result.verdict)
         rows.append((check.variant, verdict, result.basis or "", *_count_cells(counts)))
-        for spec, each in cases if by_case else ():
-            rows.append((f"  {label(spec)}", "", "", *_count_cells([each])))
+        if by_case:
+            rows += [(f"  {label(spec)}", "", "", *_count_cells([each])) for spec, each in cases]
     headings = (">launches", ">torch ops", ">moved", ">registers", ">spills")
     print_table(("variant", "verdict", "basis", *headings), rows)
     say("\nExact counts for one call on each benchmark case, added up; registers and", "dim")
@@ -211,7 +210,3 @@ def _cases_passed(check: Check) -> str:
 
 def _cold_start(check: Check) -> str:
     return "" if check.cold_start_s is None else f"{check.cold_start_s:.1f} s"
-
-
-def short_path(variant: Variant) -> str:
-    return min(os.path.relpath(variant.path), str(variant.path), key=len)

@@ -7,9 +7,9 @@ from rich.text import Text
 
 from harness.commands.run import Run
 from harness.core.findings import Verdict
+from harness.core.paths import short_path
 from harness.core.problem import label
 from harness.core.runs import MismatchMap, Patch
-from harness.report.assessment import short_path
 from harness.report.terminal import VERDICT_STYLES, plain, print_finding, say
 from harness.report.wording import place_name
 
@@ -27,7 +27,7 @@ _RULER_STEP = 8
 def print_run(run: Run, debug: bool) -> None:
     check = run.check
     for finding in check.findings:
-        print_finding(short_path(run.variant), finding)
+        print_finding(short_path(run.variant.path), finding)
     if run.mismatch_map:
         _print_map(run.mismatch_map)
     if run.saved:

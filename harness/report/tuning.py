@@ -1,11 +1,11 @@
 """The terminal output and the JSON form of `tune`."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 
 from harness.commands.tune import Tuning
 from harness.core.findings import Verdict
+from harness.core.paths import short_path
 from harness.core.problem import label
 from harness.core.statistics import Gap, Speed
 from harness.report.assessment import print_plan
@@ -145,10 +145,12 @@ def _print_conclusion(tuning: Tuning) -> None:
         else:
             say("No version was written. Run the command again to go on from here.", "bold")
         return
-    path = os.path.relpath(child.path)
-    for finding in result.findings if result else ():
-        print_finding(path, finding)
-    verdict = result.verdict if result else Verdict.UNCHECKED
+    path = short_path(child.path)
+    verdict = Verdict.UNCHECKED
+    if result:
+        verdict = result.verdict
+        for finding in result.findings:
+            print_finding(path, finding)
     if verdict is Verdict.FAIL:
         say(f"Wrote {path}, but it fails its check. Do not upload it.", "bold red")
         return

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from harness.commands.shortlist import Shortlist
 from harness.commands.submit import Submitted
 from harness.core.findings import Verdict
 from harness.core.problem import label
@@ -87,7 +88,9 @@ def score_of(upload: Upload) -> float | None:
 def submitted_document(submitted: Submitted) -> dict[str, object]:
     request, delivery, chosen = submitted.request, submitted.delivery, submitted.chosen
     document: dict[str, Any] = assessment_document(submitted.assessment)
-    results = sorted(document["results"], key=lambda r: not chosen or r["variant"] != chosen.name)
+    results = document["results"]
+    if chosen:
+        results.sort(key=lambda each: each["variant"] != chosen.name)
     if delivery and (result := delivery.upload.result):
         findings = [asdict(finding) for finding in result.findings]
         results[0] |= {
@@ -101,7 +104,6 @@ def submitted_document(submitted: Submitted) -> dict[str, object]:
             "stderr": result.stderr,
         }
     document |= {
-        "results": results,
         "board": submitted.problem.board,
         "mode": request.mode,
         **plan_document(submitted.plan),
@@ -183,20 +185,25 @@ def _print_choice(submitted: Submitted) -> None:
         return
     if standings:
         print_standings(standings)
-    by_reason = defaultdict(list)
-    for variant in shortlist.untimed if standings and chosen else ():
-        reason = shortlist.obstacles.get(variant.name, "`harness bench` times them.")
-        by_reason[reason].append(variant.name)
-    for reason, names in by_reason.items():
-        say(f"Not timed, and so not compared: {', '.join(names)}", "yellow")
-        say(f"    {reason}")
-    if shortlist.obstacles and standings:
-        say("    Run `harness submit` again later: it keeps these times and gets the rest.")
+    if standings and chosen:
+        _print_untimed(shortlist)
     if chosen and not standings:
         say(f"No times compare these variants yet. {chosen.name} is the first to try.")
     elif chosen and standings and standings.contenders[1:]:
         say(f"Taking {chosen.name}, which leads by less than the noise.")
     say()
+
+
+def _print_untimed(shortlist: Shortlist) -> None:
+    by_reason = defaultdict(list)
+    for variant in shortlist.untimed:
+        reason = shortlist.obstacles.get(variant.name, "`harness bench` times them.")
+        by_reason[reason].append(variant.name)
+    for reason, names in by_reason.items():
+        say(f"Not timed, and so not compared: {', '.join(names)}", "yellow")
+        say(f"    {reason}")
+    if shortlist.obstacles:
+        say("    Run `harness submit` again later: it keeps these times and gets the rest.")
 
 
 def _print_plan(submitted: Submitted) -> None:

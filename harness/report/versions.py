@@ -1,9 +1,9 @@
 """The output of `new`, `note` and `list`."""
 
-import os
 from collections.abc import Sequence
 
 from harness.commands.versions import Version
+from harness.core.paths import short_path
 from harness.core.variant import Variant, split_name
 from harness.report.terminal import duration, one_row, print_table, say, verdict_text
 
@@ -16,7 +16,7 @@ ORIGINS = {"tune": " (tuned)", "estimate": " (tuned by estimate, unconfirmed)"}
 
 def print_new_version(variant: Variant, parent: Variant | None) -> None:
     origin = f"a copy of {parent.name}" if parent else "a starting point to fill in"
-    say(f"Wrote {os.path.relpath(variant.path)}, {origin}.")
+    say(f"Wrote {short_path(variant.path)}, {origin}.")
 
 
 def print_note(variant: Variant, text: str, replaced: str | None) -> None:

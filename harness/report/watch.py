@@ -7,11 +7,12 @@ from rich.text import Text
 from harness.core.assessment import Assessment
 from harness.core.cases import Case
 from harness.core.findings import Finding, Kind, Verdict
+from harness.core.paths import short_path
 from harness.core.problem import label
 from harness.core.progress import Progress
 from harness.core.results import Check
 from harness.core.variant import Variant
-from harness.report.assessment import print_failures, print_output, short_path
+from harness.report.assessment import print_failures, print_output
 from harness.report.terminal import VERDICT_STYLES, plain, print_finding, say, verdict_text
 from harness.report.wording import place_name
 
@@ -25,7 +26,7 @@ class WatchScreen:
         self._has_failed = False
 
     def started(self, variant: Variant) -> None:
-        self._path, self._started_s = short_path(variant), time.monotonic()
+        self._path, self._started_s = short_path(variant.path), time.monotonic()
         self._shown, self._has_failed = set(), False
         self._say(plain(f"\n{time.strftime('%H:%M:%S')} {self._path}", "bold"))
 

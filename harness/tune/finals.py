@@ -77,7 +77,7 @@ def decide(shape: ShapeSearch, rounds: Mapping[Tile, Rounds]) -> Decision:
 def _contest(sweeper: Sweeper, tiles: Sequence[Sequence[Tile]], stop_at: float) -> list[Decision]:
     shapes, batches = sweeper.search.shapes, pack(tiles)
     # Forwards, then backwards, so that a steady drift favours no one.
-    schedule = [batch for number in range(ROUNDS) for batch in batches[:: -1 if number % 2 else 1]]
+    schedule = [*batches, *reversed(batches)] * (ROUNDS // 2)
     rounds: list[dict[Tile, dict[tuple[str, int], float]]] = [defaultdict(dict) for _ in shapes]
     sweeper.show("timing the finalists")
     for (at, tile), time_ns in sweeper.time(schedule, stop_at):

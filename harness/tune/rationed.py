@@ -74,13 +74,14 @@ def _search(sweeper: Sweeper, pruner: Sweeper | None, most_runs: float) -> str |
 
 def _to_repeat(shape: ShapeSearch) -> Tile | None:
     """A tile that got no answer yet, or one that leads on the strength of a single time."""
-    for unanswered in (trial for trial in shape.sound if not trial.times_ns):
-        return unanswered.tile
-    own = shape.trials.get(shape.row.current)
-    for leader in shape.fastest[:1]:
-        beaten_ns = (1 - OCCASION_NOISE) * own.time_ns if own and own.time_ns else math.inf
-        if leader.times_ns[0] < beaten_ns and not leader.times_ns[1:]:
-            return leader.tile
+    for trial in shape.sound:
+        if not trial.times_ns:
+            return trial.tile
+    if not shape.fastest:
+        return None
+    leader, own_ns = shape.fastest[0], shape.times_ns.get(shape.row.current, math.inf)
+    if len(leader.times_ns) == 1 and leader.times_ns[0] < (1 - OCCASION_NOISE) * own_ns:
+        return leader.tile
     return None
 
 

@@ -137,9 +137,10 @@ def open_search(context: Context, variant: Variant, place: Place) -> Search:
         else:
             search.shapes[trial.shape].outdated.append(trial.tile)
     if saved:
-        outdated = len(saved) - len(search.trials)
-        again = f" Those that other checking code judged, {outdated}, are tried again."
-        context.progress.note(f"Resuming after {len(saved)} tiles.{again if outdated else ''}")
+        note = f"Resuming after {len(saved)} tiles."
+        if outdated := len(saved) - len(search.trials):
+            note += f" Those that other checking code judged, {outdated}, are tried again."
+        context.progress.note(note)
     return search
 
 
@@ -158,8 +159,10 @@ def _shapes(context: Context, variant: Variant, table: Table) -> list[ShapeSearc
 
 
 def _read_log(log: Path) -> list[Trial]:
+    if not log.exists():
+        return []
     latest = {}
-    for line in log.read_bytes().splitlines() if log.exists() else ():
+    for line in log.read_bytes().splitlines():
         with contextlib.suppress(ValidationError):  # cut short by a kill; it is tried again
             trial = _TRIAL.validate_json(line)
             latest[trial.shape, trial.tile] = trial

@@ -95,10 +95,10 @@ class Board:
     ) -> Iterator[tuple[int, list[TileResult]]]:
         """Each candidate is one benchmark run. Cases that pass keep their times."""
         for at, [candidate] in enumerate(shares):
-            source = candidate.source.encode()
+            trial, source = variant, candidate.source.encode()
             if source != variant.source:
-                variant = Variant(variant.path.with_stem(f"{variant.name}_trial"), source)
-            cases = self._benchmark(variant)
+                trial = Variant(variant.path.with_stem(f"{variant.name}_trial"), source)
+            cases = self._benchmark(trial)
             yield at, [cases[self.problem.timed_cases.index(spec)] for spec in candidate.cases]
 
     def run_within_quota(
@@ -182,7 +182,11 @@ class Board:
         tests = ([case for case in check.cases if not case.benchmark] for check in said)
         benchmarks = ([case for case in check.cases if case.benchmark] for check in said)
         return Check(
-            *(variant.name, variant.digest, self.problem.digest, self.environment, PLACE),
+            variant=variant.name,
+            source_hash=variant.digest,
+            problem_hash=self.problem.digest,
+            environment=self.environment,
+            method=PLACE,
             findings=tuple(findings),
             cases=(*next(filter(None, tests), ()), *next(filter(None, benchmarks), ())),
             stdout="".join(check.stdout for check in said),
