@@ -17,6 +17,7 @@ export VARIANT CASE FROM TEXT ON MODE VIA
 
 switch = $(if $(filter-out 0 no false,$($1)),$2)
 on = $${ON:+--on "$$ON"}
+# A command that writes and has no dry run gets the flag too, and so refuses to start.
 dry = $(call switch,DRY_RUN,--dry-run)
 sending = $(dry) $(call switch,WAIT,--wait)
 # Each of these adds to the shell's arguments. A path stays one argument even with spaces in it,
@@ -58,7 +59,7 @@ submit: .venv/ready
 	$(call forward,$@,$${MODE:+--mode "$$MODE"} $${VIA:+--via "$$VIA"} $(sending))
 
 new: .venv/ready
-	$(call forward,$@,$${FROM:+--from "$$FROM"} $${TEXT:+--note "$$TEXT"})
+	$(call forward,$@,$${FROM:+--from "$$FROM"} $${TEXT:+--note "$$TEXT"} $(dry))
 
 import: .venv/ready
 	$(call forward,$@,$(dry),$(call add_names,FROM))
@@ -67,9 +68,18 @@ diff: .venv/ready
 	$(call forward,$@)
 
 note: .venv/ready
-	$(call forward,$@) -- $${TEXT:+"$$TEXT"}
+	$(call forward,$@,$(dry)) -- $${TEXT:+"$$TEXT"}
 
-list status report doctor boards pull: .venv/ready
+list: .venv/ready
+	$(call forward,$@)
+
+status: .venv/ready
+	@$(BIN)/harness $@ $(call switch,WAIT,--wait) $(ARGS)
+
+pull: .venv/ready
+	@$(BIN)/harness $@ $(dry) $(ARGS)
+
+report doctor boards: .venv/ready
 	@$(BIN)/harness $@ $(ARGS)
 
 test: .venv/ready-dev

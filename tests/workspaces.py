@@ -36,6 +36,15 @@ def make_workspace(folder, **settings):
     return folder
 
 
+def forwarded_by_make(folder, *settings):
+    """The arguments that `make` would give the command. A script in `folder` stands in for it."""
+    launcher = folder / "harness"
+    launcher.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    launcher.chmod(0o755)
+    make = ["make", "-s", "-f", ROOT / "Makefile", "-o", ".venv/ready", f"BIN={folder}"]
+    return subprocess.check_output([*make, *settings], text=True).splitlines()
+
+
 @dataclass
 class Run:
     status: int

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from harness.core.findings import Kind, error
 from tests.loopback import CLI_ID, write_id
 from tests.loopback.site import RIVAL_ID
-from tests.workspaces import PLAIN_VARIANT, ROOT
+from tests.workspaces import PLAIN_VARIANT, forwarded_by_make
 
 WRONG_VARIANT = PLAIN_VARIANT.replace("ref_kernel(data)", "ref_kernel(data) + 100")
 # Lends the command an MI355X. The evaluator below needs none.
@@ -95,13 +94,9 @@ def test_a_dry_run_through_make_sends_nothing(desk, command, plan):
     table = 'TILES = {(4, 128, 512): {"WARPS": 1}}\nSEARCH_SPACE = {"WARPS": [1, 2]}\n'
     name = "a$b" if command == "tune" else "mine"  # Make must not expand it
     desk.harness.add(f"{name}_v1", table + PLAIN_VARIANT)
-    launcher = desk.home / "bin" / "harness"
-    launcher.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    launcher.chmod(0o755)
-    make = ["make", "-s", "-f", ROOT / "Makefile", "-o", ".venv/ready", f"BIN={launcher.parent}"]
     settings = [command, f"VARIANT={name}", "ON=remote", "DRY_RUN=1", "ARGS=--json"]
 
-    run = desk.harness(*subprocess.check_output([*make, *settings], text=True).splitlines())
+    run = desk.harness(*forwarded_by_make(desk.home, *settings))
 
     assert (run.status, desk.server.requests) == (0, []), run.stderr
     assert run.json["dry_run"] and [each["mode"] for each in run.json["plan"]] == plan
