@@ -312,3 +312,13 @@ def test_despite_covers_a_late_wrong_value_and_a_slow_machine(desk, kind):
     desk.add("mine_v1", findings=[error(kind, "a false alarm"), error(Kind.MISMATCH, "another")])
     run = desk.harness("submit", "mine", "--despite", f"{kind},mismatch")
     assert (run.status, modes(desk)) == (0, ["test", "benchmark", "leaderboard"])
+
+
+def test_an_interrupted_ranked_run_gives_its_time_and_no_run_is_spent_on_that(desk):
+    desk.add("fast_v1", "scale 1")
+    desk.add("slow_v1", "scale 2")
+    leave_open(desk, "fast")
+    desk.site.running.set()
+    run = desk.harness("submit", "--json")
+    assert (run.status, run.json["winner"], run.json["sent"]) == (0, "fast_v1", False)
+    assert desk.server.uploads == [("fast_v1.py", "leaderboard"), ("slow_v1.py", "benchmark")]

@@ -1,6 +1,7 @@
 """The board's test and benchmark modes as a place, within its quota."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,11 +9,13 @@ from harness.core.errors import Exit, HarnessError, NoVerdict, Refused
 from harness.core.findings import Finding, Kind, Severity, Verdict, error, verdict_of, warning
 from harness.core.jobs import Candidate, TileResult
 from harness.core.results import Check, Coverage, Timing
-from harness.core.uploads import BoardCase, Mode, PlannedUpload, UploadOptions
+from harness.core.uploads import OPEN_STATES, BoardCase, Mode, PlannedUpload, UploadOptions
 from harness.core.variant import Variant
 from harness.core.verdict import judge
+from harness.ledger.uploads import find_uploads
 from harness.places.board.connection import Connection, connect
 from harness.places.board.evidence import COVERAGE, PLACE, board_environment
+from harness.places.board.following import NotOurs, resume
 from harness.places.board.order import by_estimate
 from harness.places.board.sending import deliver
 from harness.places.context import Context
@@ -105,6 +108,8 @@ class Board:
         self, variants: Sequence[Variant], modes: Sequence[Mode], again: bool = False
     ) -> dict[str, Finding]:
         """Send each variant in each mode until it fails. Returns by name why any got no verdict."""
+        if not (again or self.options.dry_run):
+            self._resume(variants)
         records, options = Records(self.context, variants), replace(self.options, again=again)
         obstacles: dict[str, Finding] = {}
         by_source: dict[str, Finding | None] = {}
@@ -121,6 +126,15 @@ class Board:
             if obstacle := by_source.get(variant.digest):
                 obstacles[variant.name] = obstacle
         return obstacles
+
+    def _resume(self, variants: Sequence[Variant]) -> None:
+        """An open upload in another mode may hold the answer that a run would be spent on."""
+        sources = {variant.digest for variant in variants}
+        for upload in find_uploads(self.context.ledger, self.problem.board, server_url()):
+            if upload.state in OPEN_STATES and upload.source_hash in sources:
+                self.context.progress.note(f"Resuming an open upload of {upload.variant}.")
+                with suppress(NotOurs):
+                    resume(self.connection, upload, wait=True)
 
     def _run(
         self, variant: Variant, modes: Sequence[Mode], options: UploadOptions
