@@ -36,13 +36,10 @@ class Shortlist:
         return [variant for variant in self.candidates if variant.name not in timed]
 
     @property
-    def is_timed_locally(self) -> bool:
-        return self.standings is not None and self.standings.environment.basis is not Basis.BOARD
-
-    @property
     def to_benchmark(self) -> list[Variant]:
         """What the board must time before there is a winner. A lone candidate needs no time."""
-        if self.is_timed_locally or len({variant.digest for variant in self.candidates}) < 2:
+        timed_locally = self.standings and self.standings.environment.basis is not Basis.BOARD
+        if timed_locally or len({variant.digest for variant in self.candidates}) < 2:
             return []
         distinct = {variant.digest: variant for variant in reversed(self.untimed)}
         return [each for each in self.untimed if distinct[each.digest] is each][:MOST_TIMING_RUNS]
@@ -62,8 +59,9 @@ def shortlist_of(board: Board, variants: Sequence[Variant], checks: Sequence[Che
     standings = standings_of(verdicts, timings)
     alive = by_estimate(records, [v for v, verdict in verdicts if verdict is not Verdict.FAIL])
     shortlist = Shortlist(results, judgements, _fastest_first(alive, standings), standings)
-    timed_elsewhere = shortlist.is_timed_locally and not board.screener.measures_time
-    return _left_to_the_board(shortlist, timings) if timed_elsewhere else shortlist
+    if shortlist.untimed and not board.screener.measures_time:
+        return _left_to_the_board(shortlist, timings)
+    return shortlist
 
 
 def with_missing_times(board: Board, shortlist: Shortlist) -> Shortlist:
@@ -87,15 +85,16 @@ def with_missing_times(board: Board, shortlist: Shortlist) -> Shortlist:
 
 def _left_to_the_board(shortlist: Shortlist, timings: Sequence[Timing]) -> Shortlist:
     """With the GPU that timed some files out of reach, its best meet the others on the board."""
-    if not (shortlist.standings and shortlist.untimed):
-        return shortlist
-    names = {entry.variant for entry in shortlist.standings.contenders}
-    names |= {variant.name for variant in shortlist.untimed}
-    rivals = [variant for variant in shortlist.candidates if variant.name in names]
-    standings = standings_of(
-        ((variant, shortlist.judgements[variant.name].verdict) for variant in rivals),
-        (timing for timing in timings if timing.environment.basis is Basis.BOARD),
-    )
+
+    def standings_on(basis: Basis, variants: Sequence[Variant]) -> Standings | None:
+        verdicts = [(each, shortlist.judgements[each.name].verdict) for each in variants]
+        return standings_of(verdicts, [t for t in timings if t.environment.basis is basis])
+
+    rivals = shortlist.candidates
+    if local := standings_on(Basis.GPU, rivals):
+        beaten = {entry.variant for entry in local.entries if entry not in local.contenders}
+        rivals = [variant for variant in rivals if variant.name not in beaten]
+    standings = standings_on(Basis.BOARD, rivals)
     return replace(shortlist, candidates=_fastest_first(rivals, standings), standings=standings)
 
 

@@ -56,12 +56,12 @@ def test_on_a_laptop_the_gpus_winner_meets_newer_files_on_the_board(
     monkeypatch.setattr(preflight, "guard_findings", lambda _: [])
     timed = [
         desk.mark_checked(desk.harness.add(name, f"# {ns} ns \n{SLOW_ON_THE_BOARD}"))
-        for name, ns in (("good_v1", 100), ("poor_v1", 200), ("worst_v1", 300))
+        for name, ns in (("good_v1", 100), ("poor_v1", 200))
     ]
     with desk.context() as context:
         require_gpu(replace(context, executor=Machine("MI355X"))).time(timed, Effort())
     for name in newcomers:
         desk.add(name, "scale 1")
 
-    assert desk.harness("submit").status == 0
+    assert [desk.harness("submit").status for _ in range(2)] == [0, 0]
     assert [" ".join(upload) for upload in desk.server.uploads] == uploads
