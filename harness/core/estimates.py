@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# The share by which nine estimates in ten were off at most, for kernels left out of the fit.
+# About the share by which nine estimates in ten were off at most, for kernels left out of the fit.
 MODEL_ERROR = 0.15
 
 

@@ -152,12 +152,12 @@ def kernels(request, machine):
         assert torch.equal(out, a.float() @ b.float().T)
         return machine.launches[-1]
 
-    def run_hold(waves_per_simd):
+    def run_hold(waves_per_simd, groups=1):
         x, out = torch.zeros(2, 64 * 128, device="cuda")
         if is_hip:
-            launch_hip(f"hold{waves_per_simd}", 1, 64, [x, out], 8)
+            launch_hip(f"hold{waves_per_simd}", groups, 64, [x, out], 8)
         else:
-            hold[(1,)](x, out, 8, 128, num_warps=1, waves_per_eu=waves_per_simd)
+            hold[(groups,)](x, out, 8, 128, num_warps=1, waves_per_eu=waves_per_simd)
         return machine.launches[-1]
 
     return SimpleNamespace(add_rows=run_add_rows, multiply=run_multiply, hold=run_hold)
@@ -207,6 +207,13 @@ def test_spills_take_longer(kernels):
     assert "spilled" in advice(cramped)
 
 
+def test_scratch_memory_costs_by_the_whole_grids_traffic(kernels):
+    (roomy,), (cramped,) = (launch_costs([kernels.hold(waves)]) for waves in (1, 8))
+    (crowded,) = launch_costs([kernels.hold(8, groups=16)])
+    assert roomy.terms.scratch == 0 < cramped.terms.scratch
+    assert crowded.terms.scratch == pytest.approx(16 * cramped.terms.scratch)
+
+
 def test_the_parts_add_up_and_nothing_beats_an_empty_kernel_or_the_memory(execute):
     nearly_empty = estimate([execute("s_nop 0").launch])
     assert 5800 < nearly_empty.time_ns < 7500
@@ -245,6 +252,23 @@ def test_a_workgroup_too_long_to_follow_goes_on_at_the_same_pace(machine, monkey
     whole, cut = machine.launches
     assert cut.recording.followed_instructions < whole.recording.followed_instructions / 2
     assert micros(cut) == pytest.approx(micros(whole), rel=0.1)
+
+
+@triton.jit
+def square_in_one(x, worker, trips):
+    if tl.program_id(0) == worker:
+        values = tl.load(x + tl.arange(0, 64))
+        for _ in range(trips):
+            values = values * values + values
+        tl.store(x + tl.arange(0, 64), values)
+
+
+def test_a_busy_workgroup_that_was_not_followed_is_not_held_to_an_idle_ones_pace(machine):
+    for worker in (0, 3):
+        square_in_one[(16,)](torch.zeros(64, device="cuda"), worker, 1000, num_warps=1)
+    followed, missed = (estimate([launch]) for launch in machine.launches)
+    assert 0.5 < missed.time_ns / followed.time_ns < 2.5
+    assert not followed.doubts and "differ widely" in missed.doubts[0]
 
 
 @triton.jit

@@ -36,6 +36,10 @@ def advise(cost: LaunchCost) -> tuple[str, ...]:
             terms.write_back * WEIGHTS.write_back,
             "what it writes must reach memory: write less, as with fewer slices of K",
         ),
+        (
+            0 if launch.spills else terms.scratch * WEIGHTS.scratch,
+            "a lane's arrays lie in scratch memory: index them only by constants",
+        ),
     ]
     advice = [remark for time_ns, remark in sorted(remarks, reverse=True) if time_ns >= _LEAST_NS]
     if launch.spills:

@@ -28,6 +28,7 @@ class Caches:
         """`warm` are the allocations that earlier launches have brought into the L3 cache."""
         # Cycles in which L1 looked up lines, and the fewest in which it could give as many bytes.
         self._lookups = self._fewest_lookups = 0.0
+        self.scratch_bytes = 0
         self._warm = warm
         self._l1_lines = chip.L1_LINES // resident
         self._fills = 0
@@ -43,6 +44,7 @@ class Caches:
     def vector(self, cost: Cost, accesses: Sequence[Access], waves: int) -> Transfer:
         if cost.scratch_bytes:
             size = waves * WAVE_SIZE * cost.scratch_bytes
+            self.scratch_bytes += size
             return Transfer(size / chip.L1_BYTES_A_CYCLE, chip.L2_LATENCY)
         busy, latency = 0.0, float(chip.LDS_LATENCY)  # A flat access may reach only LDS.
         move = self._load if cost.kind is Kind.LOAD else _store

@@ -18,6 +18,7 @@ SIMDS = 4                       # guide: to a compute unit
 ISSUE_CYCLES = 4                # guide: between two instructions of one wave
 SLOW_CYCLES = 8                 # chosen: transcendentals, and products of 32-bit integers
 BRANCH_CYCLES = 16              # assumed
+UNSEEN_CYCLES = 16              # assumed: the most for an instruction that was not followed
 LDS_BANKS = 64                  # guide
 
 L1_LINES = 256                  # specs: 32 KiB
@@ -58,17 +59,19 @@ class Terms(NamedTuple):
     latency: float = 0
     transfer: float = 0
     write_back: float = 0
+    scratch: float = 0
 
 
 # fitted
 WEIGHTS = Terms(
-    calls=1450,
-    launches=2340,
+    calls=1490,
+    launches=2520,
     operators=4660,
-    operator_traffic=0.939,
-    issue=1.22,
-    lds=0.599,
-    latency=1.23,
-    transfer=0.983,
-    write_back=1.46,
+    operator_traffic=1.03,
+    issue=1.21,
+    lds=0.576,
+    latency=0.99,
+    transfer=0.972,
+    write_back=1.22,
+    scratch=0.942,
 )

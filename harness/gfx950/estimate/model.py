@@ -101,14 +101,14 @@ def launch_costs(launches: Sequence[Launch]) -> list[LaunchCost]:
 
 def _launch_cost(launch: Launch, warm: Collection[int]) -> LaunchCost:
     recording = launch.recording
-    # Each workgroup's work as a multiple of the sample's. They go to the compute units in turn.
-    work = recording.group_instructions / recording.sample_instructions
-    loads = np.bincount(np.arange(len(work)) % MI355X.compute_units, work, MI355X.compute_units)
-    groups_a_unit = -(-len(work) // MI355X.compute_units)
+    groups_a_unit = -(-len(recording.group_instructions) // MI355X.compute_units)
     room = max(launch.occupancy * chip.SIMDS // launch.waves_per_group, 1)
     resident = min(groups_a_unit, room)
     caches = Caches(recording, warm, groups_a_unit, resident)
     alone, busy, atomics = replay(recording, caches)
+    work = _work(launch, alone)
+    # Workgroups go to the compute units in turn.
+    loads = np.bincount(np.arange(len(work)) % MI355X.compute_units, work, MI355X.compute_units)
     load = float(loads.max())
     cycles = _shared(alone, busy, load, rounds=max(float(work.max()), load / resident))
     beyond_limit = recording.sample_instructions / recording.followed_instructions
@@ -117,6 +117,7 @@ def _launch_cost(launch: Launch, warm: Collection[int]) -> LaunchCost:
     turns = min(recording.atomics_on_a_line, atomics * beyond_limit * len(work))
     in_turn_ns = turns * chip.ATOMIC_TURN_CYCLES / chip.CLOCK_GHZ
     written = LINE_BYTES * sum(each.written for each in recording.footprints.values())
+    scratch_bytes = caches.scratch_bytes * beyond_limit * float(work.sum())
     cold = (each.read for region, each in recording.footprints.items() if region not in warm)
     terms = Terms(
         launches=1,
@@ -125,9 +126,23 @@ def _launch_cost(launch: Launch, warm: Collection[int]) -> LaunchCost:
         latency=cycles.latency * ns + max(in_turn_ns - cycles.total * ns, 0),
         transfer=cycles.transfer * ns,
         write_back=written / chip.MEMORY_BYTES_A_NS,
+        scratch=scratch_bytes / chip.MEMORY_BYTES_A_NS,
     )
     memory_bytes = LINE_BYTES * sum(cold) + written
     return LaunchCost(launch, terms, memory_bytes, float(loads.mean()) / load, caches.scatter)
+
+
+def _work(launch: Launch, sample: Cycles) -> np.ndarray:
+    """Each workgroup's time as a multiple of the sample's.
+
+    A sample that ends early has done little but wait for its arguments, so a workgroup that runs
+    on is not held to that pace.
+    """
+    recording = launch.recording
+    work = recording.group_instructions / recording.sample_instructions
+    pace = sample.total * launch.waves_per_group / recording.followed_instructions
+    further = 1 + (work - 1) * min(chip.UNSEEN_CYCLES / pace, 1)
+    return np.where(work > 1, further, work)
 
 
 def _shared(alone: Cycles, busy: Cycles, load: float, rounds: float) -> Cycles:
@@ -154,6 +169,7 @@ def _parts(costs: Sequence[LaunchCost], outside: Terms) -> Parts:
         ns = Terms(*(term * weight for term, weight in zip(terms, WEIGHTS, strict=True)))
         launches += ns.calls + ns.launches + ns.operators
         issue += (ns.issue + ns.lds) * evenness
-        memory += ns.latency + ns.transfer * evenness + ns.write_back + ns.operator_traffic
+        memory += ns.latency + ns.transfer * evenness
+        memory += ns.write_back + ns.scratch + ns.operator_traffic
         idle += (ns.issue + ns.lds + ns.transfer) * (1 - evenness)
     return Parts(launches, issue, memory, idle)
