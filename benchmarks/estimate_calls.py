@@ -30,6 +30,7 @@ Calls = dict[tuple[str, str], tuple[list[Launch], list[int]]]
 @dataclass(frozen=True)
 class LoggedCall:
     file: Path
+    author: str
     shape: str
     mode: str
     time_ns: float
@@ -38,17 +39,22 @@ class LoggedCall:
 
 
 def logged_calls(table: Path, folder: Path, kept: Path, aiter: Path | None) -> Iterator[LoggedCall]:
-    """The table has the columns `path`, `mode` and one for each shape, in microseconds."""
+    """The table has the columns `path`, `mode` and one for each shape, in microseconds.
+
+    An optional column `repo` says whose file it is.
+    """
     times: dict[Path, list[tuple[str, str, float]]] = {}
+    authors: dict[Path, str] = {}
     with table.open(newline="") as text:
         for row in csv.DictReader(text, delimiter="\t"):
             shapes = [name for name, time in row.items() if name[0].isdigit() and time]
             logged = [(shape, row["mode"], float(row[shape]) * 1000) for shape in shapes]
             times.setdefault(folder / row["path"], []).extend(logged)
+            authors[folder / row["path"]] = row.get("repo", "")
     for file, logged in times.items():
         calls = _calls_of(file, sorted({shape for shape, _, _ in logged}), kept, aiter)
         for shape, mode, time_ns in logged if calls else ():
-            yield LoggedCall(file, shape, mode, time_ns, *calls[shape, mode])
+            yield LoggedCall(file, authors[file], shape, mode, time_ns, *calls[shape, mode])
 
 
 def _calls_of(file: Path, shapes: list[str], kept: Path, aiter: Path | None) -> Calls:

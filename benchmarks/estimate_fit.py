@@ -22,7 +22,7 @@ from harness.gfx950.estimate.model import above_empty_kernel, signature, terms_o
 from harness.gfx950.launch import Launch
 
 # A weight stays near these unless the times say otherwise: the replay taken at its word.
-PRIOR = Terms(1500, 2500, 4000, 1, 1, 1, 1, 1, 1)
+PRIOR = Terms(1500, 2500, 4000, 1, 1, 1, 1, 1, 1, 1)
 PRIOR_STRENGTH = 0.2
 # The logs hold slips, so an error above this share counts linearly and not squared.
 OUTLIER = 0.06
@@ -39,6 +39,7 @@ class Points:
     instructions: Array
     sequence: Array
     family: Array
+    author: Array
 
 
 # From the points, and the mask of those that may be learnt from, to a time for every point.
@@ -59,14 +60,16 @@ def main(table: Path, folder: Path, kept: Path) -> None:
     )
     print(f"\n{'':52}calls  median    90th  pairs right")
     show("The weights as shipped", points, predict(points.terms, np.array(WEIGHTS)), everything)
-    for left_out, groups in (("sequence", points.sequence), ("family", points.family)):
+    groupings = {"sequence": points.sequence, "family": points.family, "author": points.author}
+    for left_out, groups in groupings.items():
         if len(set(groups)) == 1:
             continue
         print(f"Leaving out one {left_out} at a time")
         estimates = held_out(model, points, groups)
         show("  the model", points, estimates, everything)
-        for family in sorted(set(points.family)):
-            show(f"    {family}", points, estimates, points.family == family)
+        parts = points.author if left_out == "author" else points.family
+        for part in sorted(set(parts)):
+            show(f"    {part}", points, estimates, parts == part)
         show("  each shape's median", points, held_out(median, points, groups), everything, False)
         show("  wave instructions", points, held_out(instructions, points, groups), everything)
     weights = fit(points.terms, points.time_ns)
@@ -90,6 +93,7 @@ def points_of(calls: Iterable[LoggedCall]) -> Points:
                 sum(launch.wave_instructions for launch in launches),
                 " ".join(map(_name, launches)),
                 _family(same[0]),
+                same[0].author,
             )
         )
     return Points(*map(np.array, zip(*rows, strict=True)))
