@@ -109,6 +109,7 @@ def cluster(harness):
 
 
 @needs_ray
+@pytest.mark.slow
 def test_a_cluster_keeps_a_comparison_on_one_node_and_survives_the_loss_of_another(
     harness, cluster
 ):

@@ -73,6 +73,7 @@ def test_a_wrong_file_shows_its_finding_and_still_its_kernels(harness):
     assert "Torch operators" in run.stdout
 
 
+@pytest.mark.slow
 def test_a_crash_fails_its_own_case_and_leaves_the_later_ones_unchecked(harness):
     dying = "    if m == 32:\n        __import__('os').abort()\n    sums = "
     harness.add("crash", ROW_SUMS.replace("    sums = ", dying))
@@ -84,6 +85,7 @@ def test_a_crash_fails_its_own_case_and_leaves_the_later_ones_unchecked(harness)
     assert cases == [("pass", 1), ("fail", 0), ("unchecked", 0)]
 
 
+@pytest.mark.slow
 def test_against_shows_what_changed_and_the_difference_of_the_assembly(harness):
     run = harness("inspect", "sums", "--against", "sums_v1", "--case", "4x128x512", "--asm")
     assert run.status == 0
@@ -97,6 +99,7 @@ def test_against_shows_what_changed_and_the_difference_of_the_assembly(harness):
     assert re.search(r"estimate for sums_v2 is \S+ us against .* too close to estimate", run.stdout)
 
 
+@pytest.mark.slow
 def test_stand_in_kernels_are_labelled_within_100_columns(harness):
     run = harness("inspect", ROOT / "submissions" / "aiter_fused_v1.py", "--case", "32x64x256")
     assert run.status == 0

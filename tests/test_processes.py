@@ -69,6 +69,7 @@ def test_an_interrupted_harness_leaves_no_worker_and_a_sound_ledger(harness, pip
     assert harness("list", "--json").json["variants"][0]["verdict"] is None
 
 
+@pytest.mark.slow
 def test_cold_start_is_shown_apart_and_held_against_the_limit(tmp_path):
     harness = Harness(make_workspace(tmp_path / "workspace", test_timeout=8))
     harness.add("slow_import", f"import time\ntime.sleep(4.1)\n{PLAIN_VARIANT}")
@@ -113,6 +114,7 @@ STATE["seconds"] = 7
 """
 
 
+@pytest.mark.slow
 def test_an_emulator_that_is_still_getting_on_is_given_more_time(tmp_path):
     harness = Harness(make_workspace(tmp_path / "workspace", test_timeout=6, probes=None))
     harness.add("busy", mistakes.PREAMBLE + SLOW_TO_EMULATE)

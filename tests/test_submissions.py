@@ -68,6 +68,7 @@ def test_our_variants_pass_and_one_wrong_index_fails(sized):
         assert not kinds(result, "warning") - {"cold-start"}, (name, result["findings"])
 
 
+@pytest.mark.slow
 def test_real_submissions_get_their_right_answers(sized, shared):
     results = check(sized, *(shared / "samples" / f"sample_{number}.py" for number in SAMPLES))
     assert kinds(results["sample_737563"], "error") == {"stale-cache"}
@@ -77,6 +78,7 @@ def test_real_submissions_get_their_right_answers(sized, shared):
         assert results[f"sample_{number}"]["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_k_tile_that_aiter_cannot_compile_fails_as_on_the_runner(tmp_path):
     cases = [{"m": 16, "n": 64, "k": 1536, "seed": 1}]
     harness = Harness(

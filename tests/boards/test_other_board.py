@@ -45,6 +45,7 @@ def server(stats, outside, tmp_path):
         yield server
 
 
+@pytest.mark.slow
 def test_from_a_task_file_to_a_ranked_upload(outside, task, server):
     assert outside("init", "--task", task).status == 0
     outside.add("centre_v1", KERNEL + "    # loopback: scale 1\n")

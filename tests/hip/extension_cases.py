@@ -157,7 +157,6 @@ def test_static_variables_last_until_the_python_file_is_imported_afresh(extensio
     assert copy.calls() == 1
 
 
-@pytest.mark.slow
 def test_operators_registered_for_cuda_are_served_and_survive_a_second_load(counts):
     from torch.utils.cpp_extension import load_inline
 
@@ -176,7 +175,6 @@ def test_operators_registered_for_cuda_are_served_and_survive_a_second_load(coun
     assert torch.ops.cases.odd(counts + 3).tolist() == [7] * 4
 
 
-@pytest.mark.slow
 def test_the_rest_of_torch_is_there_for_a_source_that_names_it(counts):
     from torch.utils.cpp_extension import load_inline
 

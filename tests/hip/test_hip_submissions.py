@@ -43,16 +43,16 @@ def custom_kernel(data):
 """
 
 
-def run_cases(folder, *options):
-    options = "-q", "--tb=short", "-p", "no:cacheprovider", *options
+def run_cases(folder):
+    options = "-q", "--tb=short", "-p", "no:cacheprovider", "-m", ""
     command = [sys.executable, "-m", "pytest", *options, *sorted(folder.glob("*_cases.py"))]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_extensions_and_kernels(toolchain, marks):
-    run_cases(HERE, "-m", marks)
+@pytest.mark.slow
+def test_extensions_and_kernels(toolchain):
+    run_cases(HERE)
 
 
 @pytest.mark.slow

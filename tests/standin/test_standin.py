@@ -62,6 +62,7 @@ def test_the_stand_in_keeps_aiters_contract():
     run_cases(["import_cases.py", *CONTRACT], "standin")
 
 
+@pytest.mark.slow
 def test_a_checkout_keeps_the_same_contract_and_is_never_written_to(checkout):
     before = listing(checkout)
     run_cases(CONTRACT, "checkout")
@@ -100,6 +101,7 @@ def test_a_folder_that_is_no_checkout_is_named(tmp_path):
     assert f"Unsupported: {tmp_path} has no aiter folder; point aiter_source" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_checkout_can_be_patched_through_the_runners_path(checkout, tmp_path):
     script = """
 install(Path(sys.argv[1]), Path(sys.argv[2]))

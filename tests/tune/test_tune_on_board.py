@@ -45,6 +45,7 @@ def board(tmp_path, monkeypatch):
         yield harness, board, server
 
 
+@pytest.mark.slow
 def test_pruned_tiles_are_timed_within_the_quota_and_the_search_goes_on_later(board):
     harness, board, server = board
 
