@@ -19,11 +19,11 @@ from task import input_t, output_t
 # A block computes BM x BN of C, in steps of BK. `harness tune hopper_v1` searches this table.
 TILES = {
     (4, 2880, 512): {"BM": 16, "BN": 64, "BK": 128, "num_warps": 4},
-    (16, 2112, 7168): {"BM": 16, "BN": 64, "BK": 128, "num_warps": 4},
+    (16, 2112, 7168): {"BM": 16, "BN": 32, "BK": 256, "num_warps": 4},
     (32, 4096, 512): {"BM": 16, "BN": 64, "BK": 128, "num_warps": 4},
     (32, 2880, 512): {"BM": 16, "BN": 64, "BK": 128, "num_warps": 4},
-    (64, 7168, 2048): {"BM": 16, "BN": 64, "BK": 128, "num_warps": 4},
-    (256, 3072, 1536): {"BM": 16, "BN": 64, "BK": 128, "num_warps": 4},
+    (64, 7168, 2048): {"BM": 64, "BN": 64, "BK": 128, "num_warps": 4},
+    (256, 3072, 1536): {"BM": 64, "BN": 128, "BK": 128, "num_warps": 8},
 }
 SEARCH_SPACE = {
     "BM": [16, 32, 64],
