@@ -22,11 +22,13 @@ class CaseSize:
 
 def size_of(reference: Reference, spec: Spec) -> CaseSize:
     """As far as that is known without the file, and without values."""
-    input_bytes = 1
+    input_bytes = 0
     with suppress(NeedsValues), Hollow(may_read=True) as hollow:
         values = reference.module.generate_input(**spec)
-        input_bytes = max(bytes_in(values), 1)
+        input_bytes = bytes_in(values)
         reference.solve(values)
+    # If making the inputs needed values, the largest tensor until then stands for them.
+    input_bytes = input_bytes or hollow.largest_bytes or 1
     products = hollow.multiply_adds
     return max(
         CaseSize(input_bytes / MOST_INPUT_BYTES, f"{input_bytes >> 20:,} MiB of inputs"),

@@ -29,6 +29,7 @@ class Hollow(DispatchMode):
     def __init__(self, may_read: bool) -> None:
         super().__init__()
         self.multiply_adds = 0
+        self.largest_bytes = 0
         self._may_read = may_read
 
     def __torch_dispatch__(
@@ -46,7 +47,9 @@ class Hollow(DispatchMode):
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         given = tensors_in((args, kwargs))
-        if not (_is_large(given) if given else _makes_large(args)):
+        given_bytes = max(map(_bytes_of, given), default=0)
+        self.largest_bytes = max(self.largest_bytes, given_bytes)
+        if not (given_bytes > SMALL_BYTES if given else _makes_large(args)):
             return func(*args, **kwargs)
         written = _written(func, args, kwargs)
         count = flop_registry.get(func.overloadpacket)
@@ -58,9 +61,8 @@ class Hollow(DispatchMode):
         return written[0] if written else tree_map_only(torch.Tensor, _allocate, shapes)
 
 
-def _is_large(tensors: list[torch.Tensor]) -> bool:
-    sizes = (max(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in tensors)
-    return any(size > SMALL_BYTES for size in sizes)
+def _bytes_of(tensor: torch.Tensor) -> int:
+    return max(tensor.nbytes, tensor.untyped_storage().nbytes())
 
 
 def _makes_large(args: Any) -> bool:
