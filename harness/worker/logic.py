@@ -52,6 +52,7 @@ _COMPILE_ERRORS = (
 )
 _NAMED_KERNELS = 4
 _ONLY_OF_GFX950 = {Kind.MISSING_WAIT, Kind.MISSING_FENCE, Kind.BUFFER_RANGE}
+_GFX950_ACCESS = re.compile(r"`(global|buffer|flat|scratch|ds|s)_[^`]*`(?= (reads|writes))")
 
 
 @contextmanager
@@ -70,7 +71,8 @@ def real_target(job: Job, machine: Machine, journal: Journal) -> Iterator[Target
     yield target
     report = journal.report
     report.cases = [replace(case, counts=None) for case in report.cases]
-    report.findings = [each for each in report.findings if each.kind not in _ONLY_OF_GFX950]
+    kept = (each for each in report.findings if each.kind not in _ONLY_OF_GFX950)
+    report.findings = list(map(_in_cuda_words, kept))
     if isinstance(job, InspectJob):
         report.target_kernels = target.kernels()
     elif verdict_of(report.findings) is Verdict.UNCHECKED:
@@ -248,6 +250,12 @@ def _doubt(finding: Finding, timed: str) -> Finding:
         "to run here. Unless the file is written for that size alone, it is wrong there too"
     )
     return warning(Kind.WRONG_AT_OTHER_SIZE, message, finding.line, finding.detail)
+
+
+def _in_cuda_words(finding: Finding) -> Finding:
+    """The instruction that made an access is not one that the real GPU would run."""
+    message = _GFX950_ACCESS.sub("a thread", finding.message)
+    return replace(finding, message=message.replace("reads LDS", "reads shared memory"))
 
 
 def _say_what_compiled(report: Report, target: Target) -> None:

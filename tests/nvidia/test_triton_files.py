@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.nvidia.conftest import HUGE, checked, line_of, only_finding
+from tests.nvidia.conftest import HUGE, REFERENCE, checked, line_of, only_finding
 
 DOUBLE = """\
 import triton
@@ -84,6 +84,7 @@ def test_the_probes_run_although_the_timed_case_cannot(doubling):
         "overruns": ("fail", "out-of-bounds-write"),
         "cached": ("fail", "saved-output"),
     }
+    assert "a thread writes 4 bytes at offset 400 of y" in str(results["overruns"]["findings"])
 
 
 @pytest.mark.slow
@@ -114,6 +115,17 @@ def test_a_huge_test_case_is_named_too(doubling):
     assert [case["verdict"] for case in result["cases"]] == ["unchecked", "pass", "unchecked"]
     tests, benchmarks = (finding["message"] for finding in result["findings"])
     assert str(HUGE // 2) in tests and str(HUGE) in benchmarks
+
+
+@pytest.mark.slow
+def test_a_huge_case_is_known_even_if_making_it_needs_values(doubling):
+    reference = doubling.folder / "reference.py"
+    reference.write_text(
+        REFERENCE.replace("    return x,", "    x = x[x.isfinite()]\n    return x,")
+    )
+    result = checked(doubling, right=DOUBLE)["right"]
+    assert result["verdict"] == "pass"
+    assert f"{HUGE} (1,024 MiB of inputs)" in only_finding(result)["message"]
 
 
 @pytest.mark.slow
