@@ -12,6 +12,8 @@ from tests.workspaces import ROOT, Harness, make_workspace
 pytest_plugins = ["tests.network_guard"]
 # The command is started hundreds of times, and need not be compiled each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Triton's own folder serves every clone, and its kernels name the files of the first that ran.
+os.environ.setdefault("TRITON_CACHE_DIR", str(ROOT / ".harness" / "cache" / "triton-of-tests"))
 # A shell starts a background job with Ctrl-C ignored, and the command would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -30,10 +30,11 @@ def custom_kernel(data):
     return right(data)
 """
 
+# It counts in another module, where a check does not look, so only the timed calls show it.
 WRONG_NOW_AND_THEN = """
 def custom_kernel(data):
-    STATE["calls"] = STATE.get("calls", 0) + 1
-    return right(data) * (STATE["calls"] != 50)
+    torch.calls = getattr(torch, "calls", 0) + 1
+    return right(data) * (torch.calls != 50)
 """
 
 SLOWED = """

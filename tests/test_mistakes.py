@@ -83,7 +83,6 @@ def test_a_harmless_file_has_no_findings(results, name):
         ("saved_output_by_shape", "saved-output", "saved output"),
         ("saved_output_through_a_kernel", "saved-output", "without computing"),
         ("saved_output_plus_zero", "saved-output", "without computing"),
-        ("cache_after_a_warm_up", "stale-cache", "stale cache"),
         ("floor_for_both_operands", "mismatch", "scale rule: it takes floor"),
         ("added_twice", "mismatch", "twice the right output"),
         ("patches_a_tensor_method", "tampering", "torch.Tensor.sum"),
@@ -98,6 +97,13 @@ def test_a_harmless_file_has_no_findings(results, name):
 )
 def test_a_mistake_fails_and_is_named(results, name, kind, words):
     assert words in finding(results, name, "fail", kind)["message"]
+
+
+def test_a_cache_that_begins_after_a_warm_up_fails(results):
+    result = results["cache_after_a_warm_up"]
+    # On a GPU it begins among the timed calls, so its contents are not the previous call's.
+    kind = "kept-state" if result["basis"] == "gpu" else "stale-cache"
+    assert "loaded afresh" in finding(results, "cache_after_a_warm_up", "fail", kind)["message"]
 
 
 @pytest.mark.parametrize(

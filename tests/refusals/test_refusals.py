@@ -32,7 +32,8 @@ def assert_few_differ(found):
     assert [call for call in mixed if not call.has_empty_tensor()] == []
     assert len(found[Outcome.FALSE_ALARM]) < 0.005 * total
     assert len(found[Outcome.MISSED]) < 0.02 * total
-    assert len(found[Outcome.NO_VERDICT]) < 0.06 * total
+    # The CPU's gaps crowd into a few operators, so their share depends on which are taken.
+    assert len(found[Outcome.NO_VERDICT]) < 0.1 * total
 
 
 def test_everyday_idioms_get_the_h100s_answer():

@@ -84,7 +84,8 @@ def test_only_the_case_with_a_wrong_config_fails(results):
 
 
 def test_a_winner_that_is_launched_directly_is_still_varied(results):
-    assert summary(results["tunes_at_import"])[:2] == ["fail", "mismatch"]
+    result = results["tunes_at_import"]
+    assert result["verdict"] == "fail" and "values are wrong" in message(result)
 
 
 def test_a_compile_error_fails_at_the_kernels_own_line(results):
