@@ -3,8 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from harness.core.errors import Unsupported
 from harness.core.problem import Spec
-from harness.worker.hollow import Hollow, NeedsValues
+from harness.worker.hollow import Hollow
 from harness.worker.reference import Reference
 from harness.worker.tensors import bytes_in
 
@@ -23,7 +24,7 @@ class CaseSize:
 def size_of(reference: Reference, spec: Spec) -> CaseSize:
     """As far as that is known without the file, and without values."""
     input_bytes = 0
-    with suppress(NeedsValues), Hollow(may_read=True) as hollow:
+    with suppress(Unsupported), Hollow(may_read=True) as hollow:
         values = reference.module.generate_input(**spec)
         input_bytes = bytes_in(values)
         reference.solve(values)

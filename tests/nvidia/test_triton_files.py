@@ -129,6 +129,15 @@ def test_a_huge_case_is_known_even_if_making_it_needs_values(doubling):
 
 
 @pytest.mark.slow
+def test_kernels_are_compiled_even_if_the_reference_cannot_run(doubling):
+    lacking = REFERENCE.replace("data[0] * 2", "torch._scaled_mm(*data)")
+    (doubling.folder / "reference.py").write_text(lacking)
+    results = checked(doubling, right=DOUBLE, broken=with_value("nothing"))
+    assert (results["right"]["verdict"], results["broken"]["verdict"]) == ("unchecked", "fail")
+    assert "These kernels do compile" in str(results["right"]["findings"])
+
+
+@pytest.mark.slow
 def test_shared_memory_is_held_against_the_files_own_gpu(doubling):
     results = checked(
         doubling, hopper=PRODUCT, ada=f"#!POPCORN gpu L4\n{PRODUCT}".replace("=2", "=3")
