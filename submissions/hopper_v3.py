@@ -15,7 +15,8 @@ no workspace and no second kernel.
 There are two kernels, and a tile names one. BF16_KERNEL widens to bf16, which holds any MXFP4 value
 times its scale. INT8_KERNEL is for large M, where the arithmetic is the limit. It widens to 8-bit
 integers, which take half the time and hold four neighbouring scales of a row. Where a row's scales
-lie further apart, it computes those outputs again in bf16, which is slower than BF16_KERNEL.
+lie further apart, or A's groups peak at 28 or more, it computes those outputs again in bf16. If
+that is all of them it takes 7 times as long as BF16_KERNEL, so set INT8 to 0 for such data.
 
 Every scale of B is handled exactly. A must be finite and below 2^121 in magnitude.
 """
@@ -33,7 +34,7 @@ import torch
 
 from task import input_t, output_t
 
-# INT8     Which kernel. 1 needs BM = 64, WARPS_K = 1 and SPLIT_K = 2.
+# INT8     Which kernel. 1 needs BM = 64, WARPS_K = 1, SPLIT_K = 2 and PACE = 0.
 # BM, BN   A block's tile of C. It uses wgmma if BN is a multiple of 64, and mma.sync if not.
 # WARPS_K  Multipliers that share the same 16 rows of B and divide each round's K among them.
 # SPLIT_K  Blocks that share the same tile of C and take a slice of K each.
@@ -114,7 +115,7 @@ DEVICE u32 address(const void* shared) { return __cvta_generic_to_shared(shared)
 // Not ld.global.nc, which the assembler is free to delay until the value is first used.
 DEVICE uint4 load_vector(const u8* from) {
   uint4 v;
-  PTX("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+  PTX("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
       : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
   return v;
 }
@@ -229,11 +230,8 @@ DEVICE bf16x2 round_to_grid(bf16x2 v, bf16x2 least) {
 
 // The cheapest decoding of B pairs value i of a word with value i + 4. A dot product does not care
 // about the order of K, so A's values are paired in the same way and nothing is moved back.
-DEVICE void pair_up(bf16x2 (&x)[4], uint4 v, u32 zero = 0) {
-  UNROLLED(i, 2) {
-    u32 halves = (i ? 0x7632 : 0x5410) + zero;
-    x[i] = __byte_perm(v.x, v.z, halves), x[2 + i] = __byte_perm(v.y, v.w, halves);
-  }
+DEVICE void pair_up(bf16x2 (&x)[4], uint4 v) {
+  x[0] = lows(v.x, v.z), x[1] = highs(v.x, v.z), x[2] = lows(v.y, v.w), x[3] = highs(v.y, v.w);
 }
 
 // Round 8 values a lane to the MXFP4 grid, twice over. Four neighbouring lanes share a scale.
@@ -258,29 +256,12 @@ DEVICE void decode(bf16x2 (&x)[4], u32 codes, bf16x2 factor) {
   UNROLLED(i, 4) x[i] = mul(placed[i] & 0x81C081C0, factor);
 }
 
-// Asked for all at once, B's later rounds would get ahead of its early ones and of A. Asked for as
-// they are used, they would leave memory idle. So they are asked for on a schedule.
-DEVICE void prefetch_operands(Place at, const u8* a, const u8* b, const u8* b_scales) {
-  constexpr u32 HEAD_START = 1700;  // cycles for A and the first round to get under way
-  u32 start = clock();
-  // Each block brings in its share of A.
+// Each block brings its share of A into L2.
+DEVICE void prefetch_a(const u8* a) {
   constexpr Offset BYTES = Offset(M) * K * 2, BLOCKS_M = (M + BM - 1) / BM * SPLIT_K;
   constexpr Offset SHARE = (BYTES / 256 - 1) / (BLOCKS_M * (N / BN)) * 256 + 256;
   Offset share = min((blockIdx.y * BLOCKS_M + blockIdx.x) * SHARE, BYTES - SHARE);
   if (SHARE <= 16384 && one_lane()) prefetch(a + share, SHARE);
-
-  b += Offset(at.n0 / 16) * K * 8 + at.rank * SLICE_K * 8;
-  b_scales += Offset(at.n0 / 32) * K + at.rank * SLICE_K;
-  #pragma unroll 1
-  for (u32 k = ROUND_K, due = HEAD_START; k < SLICE_K; k += ROUND_K, due += PACE) {
-    while (u32(clock()) - start < due) __nanosleep(20);
-    if (one_lane()) {
-      UNROLLED(i, WARPS_N) prefetch(b + Offset(i) * K * 8 + k * 8, ROUND_K * 8);
-      if (k % 256 == 0)
-        UNROLLED(i, (BN + 31) / 32) prefetch(b_scales + i * K + k, max(ROUND_K, 256));
-    }
-    __syncwarp();
-  }
 }
 """
 
@@ -306,13 +287,14 @@ struct Quantiser {
   static constexpr int LEAD = ROUNDS > 1 ? 2 : 1;              // rounds in flight
   const u8* from[BANDS];
   u32 to[BANDS];
+  bool present[BANDS];  // rows past the end of A are not loaded
   uint4 next[LEAD][LOADS];
 
   DEVICE Quantiser(Place at, Shared& shared, const u8* a) {
     u32 panel = at.warp * LOADS % PANELS, first_row = at.warp * LOADS / PANELS * 4;
     UNROLLED(i, BANDS) {
       u32 m = at.m0 + first_row + i * 4 + at.lane / 8;
-      if (M % BM) m = min(m, M - 1);
+      present[i] = M % BM == 0 || m < M;
       from[i] = a + (Offset(m) * K + at.rank * SLICE_K + panel * 64 + at.lane % 8 * 8) * 2;
       if (i && M % BM == 0) from[i] = from[0] + i * 4 * K * 2;  // saves registers
       // Rank 1 swaps the tile's halves, so that each block finds its own outputs first in its sums.
@@ -324,13 +306,15 @@ struct Quantiser {
   }
 
   DEVICE void fetch(int slot, u64 round) {
-    UNROLLED(i, LOADS)
-      next[slot][i] = load_vector(from[i / PANELS] + round * ROUND_K * 2 + i % PANELS * 128);
+    UNROLLED(i, LOADS) {
+      const u8* source = from[i / PANELS] + round * ROUND_K * 2 + i % PANELS * 128;
+      next[slot][i] = present[i / PANELS] ? load_vector(source) : uint4{};
+    }
   }
 
-  DEVICE void run_round(Place at, Shared& shared, int slot, u32 round, u32 zero) {
+  DEVICE void run_round(Place at, Shared& shared, int slot, u32 round) {
     bf16x2 x[LOADS][4];
-    UNROLLED(i, LOADS) pair_up(x[i], next[slot][i], zero);
+    UNROLLED(i, LOADS) pair_up(x[i], next[slot][i]);
     UNROLLED(i, LOADS / 2) quantise(x[2 * i], x[2 * i + 1]);
     if (round + LEAD < ROUNDS) fetch(slot, round + LEAD);
 
@@ -343,11 +327,11 @@ struct Quantiser {
     if (QUANTISERS && at.lane == 0) shared.filled[stage].arrive();
   }
 
-  DEVICE void run(Place at, Shared& shared, u32 zero = 0) {
+  DEVICE void run(Place at, Shared& shared) {
     #pragma unroll 1
     for (u32 first = 0; first < ROUNDS; first += LEAD) UNROLLED(slot, LEAD) {
       if (ROUNDS % LEAD && first + slot == ROUNDS) break;
-      run_round(at, shared, slot, first + slot, zero);
+      run_round(at, shared, slot, first + slot);
     }
   }
 };
@@ -485,6 +469,26 @@ struct Multiplier {
   }
 };
 
+// Asked for all at once, B's later rounds would get ahead of its early ones and of A. Asked for as
+// they are used, they would leave memory idle. So they are asked for on a schedule.
+DEVICE void prefetch_operands(Place at, const u8* a, const u8* b, const u8* b_scales) {
+  constexpr u32 HEAD_START = 1700;  // cycles for A and the first round to get under way
+  u32 start = clock();
+  prefetch_a(a);
+  b += Offset(at.n0 / 16) * K * 8 + at.rank * SLICE_K * 8;
+  b_scales += Offset(at.n0 / 32) * K + at.rank * SLICE_K;
+  #pragma unroll 1
+  for (u32 k = ROUND_K, due = HEAD_START; k < SLICE_K; k += ROUND_K, due += PACE) {
+    while (u32(clock()) - start < due) __nanosleep(20);
+    if (one_lane()) {
+      UNROLLED(i, WARPS_N) prefetch(b + Offset(i) * K * 8 + k * 8, ROUND_K * 8);
+      if (k % 256 == 0)
+        UNROLLED(i, (BN + 31) / 32) prefetch(b_scales + i * K + k, max(ROUND_K, 256));
+    }
+    __syncwarp();
+  }
+}
+
 extern "C" __global__ __cluster_dims__(SPLIT_K, 1, 1) __launch_bounds__(THREADS, 1)
 void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
   extern __shared__ __align__(1024) Shared memory[];
@@ -509,7 +513,7 @@ void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
     multiplier.fetch();
     expect_partials();
     end_setup();
-    quantiser.run(at, shared, meet_all());
+    quantiser.run(at, shared);
     multiplier.wait_for_a();
     multiplier.run(at, shared);
     multiplier.finish(at, shared, c);
@@ -546,7 +550,7 @@ void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
 # A round is 128 along K, and lane (g, t) = (lane / 4, lane % 4) handles all of its group t. Both
 # operands put that group's values 4 c to 4 c + 3 at bytes 16 c + 4 t of the row.
 INT8_KERNEL = r"""
-constexpr int LEAD_A = 2, LEAD_B = 3;  // rounds on their way from global memory
+constexpr int LEAD = 3;  // rounds on their way from global memory
 
 // An output is (sum x unit + offset) x B's unit. The unit is 0 if the row left its window.
 struct Row { float unit, offset; };
@@ -583,20 +587,19 @@ struct Quantiser {
   }
 
   DEVICE void run(Place at, Shared& shared) {
-    UNROLLED(i, LEAD_A - 1) fetch(at, shared, i + 1);
+    UNROLLED(i, LEAD - 1) fetch(at, shared, i + 1);
     bf16x2 guess = 0, lowest = ~0u, highest = 0, to_bytes = 0;
     int total = 0;
-    #pragma unroll 1
-    for (u32 round = 0; round < ROUNDS; ++round) {
+    UNROLLED(round, ROUNDS) {
       uint4* band = shared.a[round][at.warp];
       bf16x2 x[16], peaks[4];
-      wait_for_copies<LEAD_A - 1>();
+      wait_for_copies<LEAD - 1>();
       UNROLLED(i, 4) {
         uint4 v = band[at.lane * 4 + (i ^ at.lane / 2 % 4)];
         x[4 * i] = v.x, x[4 * i + 1] = v.y, x[4 * i + 2] = v.z, x[4 * i + 3] = v.w;
         peaks[i] = larger(larger(v.x, v.y), larger(v.z, v.w));
       }
-      fetch(at, shared, round + LEAD_A);
+      fetch(at, shared, round + LEAD);
       bf16x2 peak = larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3]));
       bf16x2 power = power_near(larger(splat(peak, 0), splat(peak, 1)));
       lowest = min(lowest, power), highest = max(highest, power);
@@ -698,13 +701,14 @@ struct Multiplier {
   }
 
   DEVICE void run(Place at, Shared& shared, u32 zero) {
-    UNROLLED(i, LEAD_B - 1) fetch(at, shared, i + 1);
+    UNROLLED(i, LEAD - 1) fetch(at, shared, i + 1);
     place_windows(at, zero);
     u32 bands = (address(shared.a) & 0x3FFFF) / 16;  // a descriptor has no room for the rank
+    // Must be unrolled. In a loop, `b` keeps its registers, which the last wgmma is still reading.
     UNROLLED(round, ROUNDS) {
       u32 words[2][4];
       uint2 magnitudes[2];
-      wait_for_copies<LEAD_B - 1>();
+      wait_for_copies<LEAD - 1>();
       UNROLLED(h, 2) {
         uint4 v = shared.codes[at.warp][round][chunk(at.lane % 4, at.lane / 4 * 2 + h)];
         words[h][0] = v.x, words[h][1] = v.y, words[h][2] = v.z, words[h][3] = v.w;
@@ -712,22 +716,20 @@ struct Multiplier {
         magnitudes[h] = {0x03020100u << shift, 0x0C080604u << shift};
       }
       shifts >>= 2;
-      fetch(at, shared, round + LEAD_B);
+      fetch(at, shared, round + LEAD);
 
-      UNROLLED(half, 2) {
-        u32 b[2][2][2];
-        UNROLLED(j, 2) UNROLLED(h, 2) widen(b[j][h], words[h][half * 2 + j], magnitudes[h]);
-        if (half == 0) shared.filled[round].wait(0);
-        UNROLLED(i, 8) PTX("" : "+r"(b[i / 4][i / 2 % 2][i % 2]) :);  // widen before the fence
-        PTX("wgmma.fence.sync.aligned;" ::);
-        UNROLLED(j, 2) {
-          // 128-byte swizzle, 2048 bytes from one band to the next, addresses in units of 16.
-          u64 descriptor = 0x4000'0080'0000'0000 | (bands + round * BM * 16 + half * 4 + j * 2);
-          WGMMA_ASYNC(sums, b[j][0], b[j][1], descriptor);
-        }
-        PTX("wgmma.commit_group.sync.aligned;" ::);
-        PTX("wgmma.wait_group.sync.aligned 1;" ::);
+      u32 b[4][2][2];
+      UNROLLED(j, 4) UNROLLED(h, 2) widen(b[j][h], words[h][j], magnitudes[h]);
+      shared.filled[round].wait(0);
+      UNROLLED(i, 16) PTX("" : "+r"(b[i / 4][i / 2 % 2][i % 2]) :);  // widen before the fence
+      PTX("wgmma.fence.sync.aligned;" ::);
+      UNROLLED(j, 4) {
+        // 128-byte swizzle, 2048 bytes from one band to the next, addresses in units of 16.
+        u64 descriptor = 0x4000'0080'0000'0000 | (bands + round * BM * 16 + j * 2);
+        WGMMA_ASYNC(sums, b[j][0], b[j][1], descriptor);
       }
+      PTX("wgmma.commit_group.sync.aligned;" ::);
+      PTX("wgmma.wait_group.sync.aligned 1;" ::);
     }
   }
 
@@ -806,13 +808,14 @@ void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
   extern __shared__ __align__(1024) Shared memory[];
   Shared& shared = memory[0];
   Place at = locate();
-  bool quantises = at.warp < QUANTISERS;
-  bool multiplies = !quantises && (PACE == 0 || at.warp < QUANTISERS + MULTIPLIERS);
-  if (!quantises) at.warp -= QUANTISERS;
+  bool multiplies = at.warp < MULTIPLIERS, quantises = !multiplies;
+  if (quantises) at.warp -= MULTIPLIERS;
+  // With one tile along M, all blocks would wait on memory for the same lines of A in each round.
+  if (M == BM && quantises && at.warp == 0) prefetch_a(a);
   Quantiser quantiser(at, a);
   Multiplier multiplier(at, b, b_scales);
 
-  // Setting up a barrier waits for the warp's earlier loads, so it comes first.
+  // Setting up a barrier after a load delays the block, so it comes first.
   if (multiplies && one_lane()) {
     UNROLLED(i, (ROUNDS - 1) / WARPS_N + 1)
       if (i * WARPS_N + at.warp < ROUNDS) shared.filled[i * WARPS_N + at.warp].init(QUANTISERS);
@@ -830,12 +833,9 @@ void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
   if (quantises) {
     quantiser.run(at, shared);
     wait_for_cluster();
-  } else if (multiplies) {
+  } else {
     multiplier.run(at, shared, zero);
     multiplier.finish(at, shared, a, c);
-  } else {
-    prefetch_operands(at, a, b, b_scales);
-    wait_for_cluster();
   }
 }
 """
@@ -867,6 +867,7 @@ def plan(m: int, n: int, k: int, tile: dict[str, int]) -> dict[str, int]:
         stage_bytes += bn * round_k // 2  # B's codes
         other_bytes += bm * 8  # a unit and an offset for each row of A
         needs["BM = 64, WARPS_K = 1 and SPLIT_K = 2"] = (bm, warps_k, split_k) == (64, 1, 2)
+        needs["PACE = 0"] = not tile["PACE"]
         needs["whole tiles of wgmma"] = m % bm == 0 and bn % 64 == 0
         needs["4 to 8 rounds"] = 4 <= rounds <= 8
     stages = min(rounds, 8, (SHARED_LIMIT_BYTES - other_bytes) // stage_bytes)
