@@ -35,8 +35,11 @@ def package_folder() -> Path:
 
 
 def is_standin(file: str) -> bool:
-    """Whether a source file is one of the stand-in's own."""
-    return Path(file).resolve().parent == Path(__file__).resolve().parent
+    """Whether a source file is one of the stand-in's own, in this or any other installation.
+
+    A cached kernel keeps the path that it was compiled at, though the folder may since have moved.
+    """
+    return Path(file).parent.parts[-2:] == Path(__file__).parent.parts[-2:]
 
 
 def redirect_runner_paths(root: Callable[[], Path]) -> None:

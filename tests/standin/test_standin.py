@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from harness.standin.catalogue import DATA
+from harness.standin.folder import is_standin
 from tests.standin.survey import survey
 
 HERE = Path(__file__).parent
@@ -94,6 +95,12 @@ def test_installing_loads_and_writes_nothing(tmp_path):
     assert "harness.standin.install" in done.stdout.split()
     assert not {"torch", "triton", "numpy", "aiter"} & set(done.stdout.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cached_kernel_is_known_as_the_stand_ins_after_its_clone_has_moved():
+    assert is_standin("/old/clone/harness/standin/tiles.py")
+    assert not is_standin("/old/clone/standin/submission.py")
+    assert not is_standin("")
 
 
 def test_a_folder_that_is_no_checkout_is_named(tmp_path):
