@@ -30,6 +30,8 @@ _SHOWN_FRAMES = 8
 # Triton's ways of saying that a kernel does not suit this GPU.
 _WRONG_GPU_ERRORS = {"OutOfResources", "PTXASError"}
 _QUOTED_CODE = re.compile(r"^ *\d+ \|.*", re.MULTILINE)
+# Installing one of these would not let the emulator run a file.
+_GPU_MODULES = {"cuda", "cutlass", "helion", "nvmath"}
 _PACKED_DTYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
 
 
@@ -39,10 +41,10 @@ def failure(exception: BaseException, setup: Setup, doing: str) -> Finding:
         return gap
     line = line_in_submission(exception)
     if isinstance(exception, ModuleNotFoundError) and _top_module(exception) not in sys.modules:
-        message = (
-            f"the module {exception.name} is not installed here. Install it to check this file"
-        )
-        return warning(Kind.UNSUPPORTED, message, line)
+        why = "is not installed here. Install it to check this file"
+        if setup.emulated and _top_module(exception) in _GPU_MODULES:
+            why = "needs a real GPU, so only a GPU or the board can check this file"
+        return warning(Kind.UNSUPPORTED, f"the module {exception.name} {why}", line)
     if isinstance(exception, MemoryFault):
         return error(Kind.OUT_OF_BOUNDS_WRITE, f"{exception}, while {doing}", line)
     message = f"{summary(exception)}, while {doing}"

@@ -1,5 +1,7 @@
 """CUDA C++ for NVIDIA GPUs: nvcc's part of a check, and of `inspect`."""
 
+import importlib.util
+
 import pytest
 
 from harness.core.chips import chip_named
@@ -116,6 +118,15 @@ def test_what_nvcc_rejects_fails_at_its_line(doubling):
         finding = results[name]["findings"][0]
         assert results[name]["verdict"] == "fail" and said in finding["message"]
         assert finding["line"] == line_of(place, sources[name])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(bool(importlib.util.find_spec("nvmath")), reason="nvmath is installed")
+def test_only_a_module_that_would_help_is_to_be_installed(doubling):
+    body = "\ndef custom_kernel(data):\n    return data[0] * 2\n"
+    results = checked(doubling, gpu="import nvmath" + body, plain="import some_helpers" + body)
+    assert "nvmath needs a real GPU" in str(results["gpu"]["findings"])
+    assert "some_helpers is not installed here" in str(results["plain"]["findings"])
 
 
 @pytest.mark.slow
