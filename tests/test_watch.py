@@ -1,11 +1,10 @@
 """`check --watch`, and the Makefile's way to each command."""
 
 import signal
-import subprocess
 
 import pytest
 
-from tests.workspaces import PLAIN_VARIANT, ROOT
+from tests.workspaces import PLAIN_VARIANT, forwarded_by_make
 
 WRONG_WHEN_TALL = PLAIN_VARIANT.replace("(data)\n", "(data) * (len(data[0]) < 32)\n")
 ENDLESS = f"import signal\nsignal.pause()\n{PLAIN_VARIANT}"
@@ -75,16 +74,8 @@ TYPED = """-costs $5, "a" 'b' `c` $(shell echo d) \\ * # ; %"""
 )
 def test_make_forwards_text_as_typed(tmp_path, settings, arguments):
     (tmp_path / "old $work").mkdir()
-    assert forwarded(tmp_path, settings) == [settings[0], *arguments]
+    assert forwarded_by_make(tmp_path, *settings) == [settings[0], *arguments]
 
 
 def test_make_watch_is_check_with_watch(tmp_path):
-    assert forwarded(tmp_path, ["watch", "VARIANT=a"]) == ["check", "a", "--watch"]
-
-
-def forwarded(folder, settings):
-    launcher = folder / "harness"
-    launcher.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    launcher.chmod(0o755)
-    make = ["make", "-s", "-f", ROOT / "Makefile", "-o", ".venv/ready", f"BIN={folder}"]
-    return subprocess.check_output([*make, *settings], cwd=folder, text=True).splitlines()
+    assert forwarded_by_make(tmp_path, "watch", "VARIANT=a") == ["check", "a", "--watch"]

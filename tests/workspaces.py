@@ -42,7 +42,9 @@ def forwarded_by_make(folder, *settings):
     launcher.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     launcher.chmod(0o755)
     make = ["make", "-s", "-f", ROOT / "Makefile", "-o", ".venv/ready", f"BIN={folder}"]
-    return subprocess.check_output([*make, *settings], text=True).splitlines()
+    # Under `make test ARGS=...` the environment holds that make's own settings.
+    bare = {"PATH": os.environ["PATH"]}
+    return subprocess.check_output([*make, *settings], cwd=folder, env=bare, text=True).splitlines()
 
 
 @dataclass
