@@ -16,7 +16,13 @@ EMULATOR_ONLY = (
 )
 
 
-@pytest.fixture(scope="module", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("emulator", marks=pytest.mark.slow),
+        pytest.param("gpu", marks=pytest.mark.gpu),
+    ],
+)
 def run(request, tmp_path_factory):
     harness = Harness(make_workspace(tmp_path_factory.mktemp("mistakes") / "workspace"))
     for name in mistakes.BODIES:

@@ -46,6 +46,7 @@ def wait_until_closed(descriptor):
         pass
 
 
+@pytest.mark.slow
 def test_a_file_that_never_returns_is_stopped_with_its_children(tmp_path, pipe):
     limits = {"test_timeout": 6, "benchmark_timeout": 6}
     harness = Harness(make_workspace(tmp_path / "workspace", **limits))
@@ -58,6 +59,7 @@ def test_a_file_that_never_returns_is_stopped_with_its_children(tmp_path, pipe):
     wait_until_closed(pipe[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_harness_leaves_no_worker_and_a_sound_ledger(harness, pipe, how):
     harness.add("hangs", HANGS.format(pipe=pipe[0]))

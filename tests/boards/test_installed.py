@@ -62,6 +62,7 @@ def try_installed(source, tmp_path):
     assert "Estimates by shape" in (folder / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     [wheel] = tmp_path.glob("*.whl")

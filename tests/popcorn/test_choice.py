@@ -43,6 +43,7 @@ def test_only_the_boards_own_gpu_decides_the_winner(desk, monkeypatch, gpu, uplo
     assert [" ".join(upload) for upload in desk.server.uploads] == uploads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("newcomers", "uploads"),
     [

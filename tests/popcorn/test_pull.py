@@ -66,6 +66,7 @@ def test_a_lost_folder_comes_back_with_its_results_and_costs_no_quota(desk):
     assert desk.harness("pull", "--json").json["written"] == run.json["written"]
 
 
+@pytest.mark.slow
 def test_pull_pages_through_a_long_list_of_a_closed_board(desk):
     for number in range(105):
         sent_elsewhere(desk, "submission.py", "test", f"scale {number}")
@@ -92,6 +93,7 @@ def test_a_rate_limit_gives_the_time_of_the_next_run_as_a_key(desk):
         assert 3400 < (next_run - datetime.now(UTC)).total_seconds() < 3602
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("state", "has_id"),
     [(State.SENDING, False), (State.ACCEPTED, True), (State.LOST, True), (State.DONE, False)],

@@ -198,6 +198,7 @@ def test_a_cuda_file_that_leaves_no_program_probably_did_not_compile(desk, langu
     assert run.status == status and words in run.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["async", "sse"])
 def test_a_reply_that_drips_has_a_deadline(desk, route):
     desk.add("mine_v1")

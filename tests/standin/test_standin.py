@@ -59,6 +59,7 @@ def listing(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_stand_in_keeps_aiters_contract():
     run_cases(["import_cases.py", *CONTRACT], "standin")
 
