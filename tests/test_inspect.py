@@ -140,6 +140,7 @@ def test_wrong_usage_is_one_line_with_the_fix(harness, arguments, said):
     assert len(run.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_sizes_that_the_reference_refuses_are_wrong_usage(harness):
     run = harness("inspect", "sums", "--case", "4x65x256")
     assert (run.status, run.stdout) == (2, "")

@@ -40,7 +40,7 @@ def custom_kernel(data):
 """
 
 
-@pytest.fixture(params=["small", pytest.param("official", marks=pytest.mark.slow)])
+@pytest.fixture(params=["small", "official"])
 def sized(request, tmp_path):
     folder = make_workspace(tmp_path / "workspace", **SMALL_CASES)
     if request.param == "official":
@@ -56,6 +56,7 @@ def kinds(result, severity):
     return {f["kind"] for f in result["findings"] if f["severity"] == severity}
 
 
+@pytest.mark.slow
 def test_our_variants_pass_and_one_wrong_index_fails(sized):
     source = (ROOT / "submissions" / "triton_shuffle_v1.py").read_text()
     assert "% 16" in source

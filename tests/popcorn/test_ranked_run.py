@@ -59,6 +59,7 @@ def test_a_file_that_the_board_has_only_timed_is_tested_before_it_is_ranked(desk
     assert (result["verdict"], result["basis"]) == ("unchecked", "board") and result["score_ns"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", ["#!POPCORN gpu B200 MI355X\n", "#!POPCORN gpu MI355X\n", ""])
 def test_a_pass_for_one_gpu_does_not_unlock_anothers_ranked_run(desk, header):
     desk.mark_checked(desk.harness.add("mine_v1", header + PLAIN_VARIANT))
@@ -126,6 +127,7 @@ def test_a_ranked_run_that_passes_and_then_crashes_is_not_ranked(desk, route):
     assert run.json["upload"]["score_ns"] is None and "crashed" in run.json["upload"]["message"]
 
 
+@pytest.mark.slow
 def test_a_running_job_without_a_heartbeat_is_lost_and_a_queued_one_is_not(desk):
     desk.add("mine_v1")
     leave_open(desk, "mine")
@@ -257,6 +259,7 @@ def test_despite_never_overrides_the_servers_rules_or_cheating(desk):
     assert desk.server.requests == []
 
 
+@pytest.mark.slow
 def test_a_file_that_kernelguard_could_not_screen_here_is_screened_by_a_cheap_run(desk):
     desk.harness.prelude = "from harness.popcorn import guard; guard.TIMEOUT_S = 0"
     desk.harness.add("mine_v1", f"# loopback: hacked\n{PLAIN_VARIANT}")
@@ -276,6 +279,7 @@ def test_an_interrupted_test_is_heard_before_the_file_is_ranked(desk, script, st
     assert (desk.harness("submit", "mine").status, modes(desk)) == (status, sent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failed_in", "cheap"), [("benchmark", ["benchmark"]), ("leaderboard", ["test", "benchmark"])]
 )

@@ -135,6 +135,7 @@ def test_upstream_in_a_comment_is_refused_before_upload_with_its_line(desk):
     assert desk.server.requests == []
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_run_here_is_ranked_only_after_the_board_has_passed_it(desk):
     desk.harness.configure(gpu="B200")
     desk.board.gpus = ["B200"]

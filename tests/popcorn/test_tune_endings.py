@@ -52,6 +52,7 @@ def test_an_alarm_during_an_upload_waits_until_that_is_recorded(desk):
     assert process.returncode == 3 and "`harness status` resumes it" in stderr
 
 
+@pytest.mark.slow
 def test_with_wait_the_default_budget_keeps_time_to_time_the_result(desk, monkeypatch):
     add_tunable(desk)
     monkeypatch.setattr(

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 TUNABLE = """\
 import os
 import time
@@ -39,6 +41,7 @@ def add_tunable(harness, choices):
     return harness.add("copy_v1", TUNABLE.replace("CHOICES", repr(choices)))
 
 
+@pytest.mark.slow
 def test_the_emulator_prunes_and_lists_by_estimate_but_names_no_winner(harness):
     # 96 does not compile, and 1024 leaves the output unwritten.
     add_tunable(harness, ["crash", 96, 1024, 256, 64])
@@ -58,6 +61,7 @@ def test_the_emulator_prunes_and_lists_by_estimate_but_names_no_winner(harness):
     assert re.search(r"the file's own +1 +BLOCK=64", again.stdout) and "no winner" in again.stdout
 
 
+@pytest.mark.slow
 def test_the_budget_ends_a_search_that_hangs(harness):
     path = add_tunable(harness, ["hang"])
     path.write_text(path.read_text().replace('"BLOCK": 64', '"BLOCK": "hang"'))
