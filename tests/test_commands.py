@@ -28,6 +28,7 @@ def one_line_error(run, status=2):
     return line
 
 
+@pytest.mark.slow
 def test_a_verdict_belongs_to_the_bytes_that_were_checked(harness, tmp_path):
     tally = tmp_path / "imports"
     path = harness.add("plain_v1", counting_variant(tally))

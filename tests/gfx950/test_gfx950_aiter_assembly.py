@@ -60,6 +60,7 @@ def run(kernel, tile, data, plain_b=False, log2_split=0):
     return out[:m], launch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_each_assembly_gemm_gives_the_exact_product(load, tile):
     n = tile[1] if tile in WHOLE_TILES_ONLY else tile[1] + 64
