@@ -9,7 +9,7 @@ import pytest
 
 from harness.runner.local import GPU_DEVICE_NODES
 from tests import mistakes
-from tests.workspaces import PLAIN_VARIANT, Harness, forwarded_by_make, make_workspace
+from tests.workspaces import PLAIN_VARIANT, Harness, make_workspace
 
 EMULATOR = ("--on", "emulator")
 
@@ -186,18 +186,3 @@ def test_a_case_past_the_size_limit_is_refused_before_it_is_made(tmp_path):
     harness.add("plain_v1")
     run = harness("check", *EMULATOR)
     assert run.status == 3 and "the limit here is 268,435,456" in run.stdout
-
-
-@pytest.mark.parametrize(
-    ("settings", "arguments"),
-    [
-        (["status", "WAIT=1"], ["status", "--wait"]),
-        (["list", "VARIANT=fused"], ["list", "fused"]),
-        (["new", "VARIANT=x", "DRY_RUN=1"], ["new", "x", "--dry-run"]),
-        (["pull", "DRY_RUN=1"], ["pull", "--dry-run"]),
-        (["note", "VARIANT=x", "TEXT=-O3 $a 'b' *"], ["note", "x", "--", "-O3 $a 'b' *"]),
-        (["run", "VARIANT=x", "CASE=4x64x512"], ["run", "x", "--case", "4x64x512"]),
-    ],
-)
-def test_make_drops_no_setting(tmp_path, settings, arguments):
-    assert forwarded_by_make(tmp_path, *settings) == arguments

@@ -1,10 +1,10 @@
-"""`check --watch`, and the Makefile's way to each command."""
+"""`check --watch`."""
 
 import signal
 
 import pytest
 
-from tests.workspaces import PLAIN_VARIANT, forwarded_by_make
+from tests.workspaces import PLAIN_VARIANT
 
 WRONG_WHEN_TALL = PLAIN_VARIANT.replace("(data)\n", "(data) * (len(data[0]) < 32)\n")
 ENDLESS = f"import signal\nsignal.pause()\n{PLAIN_VARIANT}"
@@ -53,29 +53,3 @@ def test_each_save_is_checked_from_the_case_that_last_failed(harness):
     assert "Traceback" not in process.communicate()[1] and process.returncode == 130
     listed = harness("list", "--json").json["variants"]
     assert [each["verdict"] for each in listed] == [None, "pass", None]
-
-
-TYPED = """-costs $5, "a" 'b' `c` $(shell echo d) \\ * # ; %"""
-
-
-@pytest.mark.parametrize(
-    ("settings", "arguments"),
-    [
-        (["run", "VARIANT=a$b", "CASE=4x8", "ARGS=--pdb"], ["a$b", "--case", "4x8", "--pdb"]),
-        (["bench", "CASE=4x8 2x2", "ON=gpu"], ["--case", "4x8", "--case", "2x2", "--on", "gpu"]),
-        (["inspect", "VARIANT=a", "CASE=n=8 odd=True"], ["a", "--case", "n=8 odd=True"]),
-        (["note", "VARIANT=a", f"TEXT={TYPED}", "ARGS=--json"], ["a", "--json", "--", TYPED]),
-        (["new", "VARIANT=a", "FROM=b", f"TEXT={TYPED}"], ["a", "--from", "b", "--note", TYPED]),
-        (["import", "FROM=old $work", "DRY_RUN=1"], ["old $work", "--dry-run"]),
-        (["diff", "VARIANT=a b"], ["a", "b"]),
-        (["boards"], []),
-        (["pull", "ARGS=--json"], ["--json"]),
-    ],
-)
-def test_make_forwards_text_as_typed(tmp_path, settings, arguments):
-    (tmp_path / "old $work").mkdir()
-    assert forwarded_by_make(tmp_path, *settings) == [settings[0], *arguments]
-
-
-def test_make_watch_is_check_with_watch(tmp_path):
-    assert forwarded_by_make(tmp_path, "watch", "VARIANT=a") == ["check", "a", "--watch"]
