@@ -14,27 +14,28 @@ from harness.core.variant import Variant
 from harness.places.context import open_context
 from harness.places.evaluator import open_evaluator
 from harness.places.gpu import Gpu, require_gpu
-from harness.places.place import Effort
+from harness.places.place import SAMPLES, Effort
 from harness.workspace.variants import all_variants
 
 
-def one_round_us(place: Gpu, variant: Variant) -> float:
-    timings, outcomes = place.time_cases([variant], place.problem.timed_cases, Effort(rounds=1))
+def one_round_us(place: Gpu, variant: Variant, samples: int) -> float:
+    effort = Effort(rounds=1, samples=samples)
+    timings, outcomes = place.time_cases([variant], place.problem.timed_cases, effort)
     if not timings:
         findings = outcomes[variant.digest].report.findings
         raise SystemExit("\n".join(finding.message for finding in findings))
     return timings[0].score_ns / 1e3
 
 
-def compare(workspace: Path, rounds: int) -> None:
+def compare(workspace: Path, rounds: int, samples: int) -> None:
     theirs: list[float] = []
     ours: list[float] = []
     with open_context(workspace, Silent()) as context:
         variant = all_variants(context.workspace)[0]
         evaluator, gpu = open_evaluator(context), require_gpu(context)
         for _ in range(rounds):
-            theirs.append(one_round_us(evaluator, variant))
-            ours.append(one_round_us(gpu, variant))
+            theirs.append(one_round_us(evaluator, variant, samples))
+            ours.append(one_round_us(gpu, variant, samples))
     difference = statistics.geometric_mean(ours) / statistics.geometric_mean(theirs) - 1
     spread = max(theirs) / min(theirs) - 1
     print(f"{workspace.name}: {difference:+.1%}; the evaluator against itself {spread:.1%}")
@@ -46,9 +47,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspaces", metavar="DIR", type=Path, nargs="+")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--samples", type=int, default=SAMPLES, help="for `bench` alone")
     options = parser.parse_args()
     for workspace in options.workspaces:
-        compare(workspace.resolve(), options.rounds)
+        compare(workspace.resolve(), options.rounds, options.samples)
 
 
 if __name__ == "__main__":
