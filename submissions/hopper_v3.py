@@ -41,7 +41,7 @@ from task import input_t, output_t
 # PACE     Cycles from one round's prefetch to the next; 0 for no prefetcher.
 TILES = {
     (4, 2880, 512): {"INT8": 0, "BM": 8, "BN": 16, "WARPS_K": 8, "SPLIT_K": 1, "PACE": 0},
-    (16, 2112, 7168): {"INT8": 0, "BM": 16, "BN": 32, "WARPS_K": 4, "SPLIT_K": 2, "PACE": 900},
+    (16, 2112, 7168): {"INT8": 0, "BM": 16, "BN": 32, "WARPS_K": 4, "SPLIT_K": 2, "PACE": 700},
     (32, 4096, 512): {"INT8": 0, "BM": 16, "BN": 64, "WARPS_K": 4, "SPLIT_K": 1, "PACE": 0},
     (32, 2880, 512): {"INT8": 0, "BM": 16, "BN": 64, "WARPS_K": 4, "SPLIT_K": 1, "PACE": 0},
     (64, 7168, 2048): {"INT8": 1, "BM": 64, "BN": 128, "WARPS_K": 1, "SPLIT_K": 2, "PACE": 0},
@@ -53,7 +53,7 @@ SEARCH_SPACE = {
     "BN": [16, 32, 64, 128, 192],
     "WARPS_K": [1, 2, 4, 8],
     "SPLIT_K": [1, 2],
-    "PACE": [0, 900],
+    "PACE": [0, 700, 900],
 }
 DEFAULT_TILE = {"INT8": 0, "BM": 32, "BN": 64, "WARPS_K": 2, "SPLIT_K": 1, "PACE": 0}
 
@@ -110,6 +110,8 @@ DEVICE u32 look_up(uint2 table, u32 nibbles) {
   asm("prmt.b32 %0, %1, %2, %0;" : "+r"(nibbles) : "r"(table.x), "r"(table.y));
   return nibbles;
 }
+// word >> 16 as a dot product, which leaves the busier integer unit to `look_up`.
+DEVICE u32 upper_half(u32 word) { return __dp2a_lo(word, 0x0100u, 0u); }
 
 DEVICE u32 address(const void* shared) { return __cvta_generic_to_shared(shared); }
 // Not ld.global.nc, which the assembler is free to delay until the value is first used.
@@ -250,8 +252,10 @@ DEVICE void quantise(bf16x2 (&x)[4], bf16x2 (&y)[4]) {
 
 // Eight codes to four pairs (i, i + 4) of value x 2^-126 x factor. A code's low three bits go to
 // bits 8 to 6 of a bf16, which makes 0.5 a denormal, and its sign goes to bit 15.
-DEVICE void decode(bf16x2 (&x)[4], u32 codes, bf16x2 factor) {
-  u32 low = blend(codes << 2, codes << 8, 0x01DC01DC), high = blend(codes >> 6, codes, 0x01DC01DC);
+// With the `zero` of `meet_all`, all of this stays below that point.
+DEVICE void decode(bf16x2 (&x)[4], u32 codes, bf16x2 factor, u32 zero = 0) {
+  u32 low = blend(codes * (4 + zero), codes * (256 + zero), 0x01DC01DC);
+  u32 high = blend(codes >> (6 + zero), codes, 0x01DC01DC);
   u32 placed[4] = {low << 4, low, high << 4, high};
   UNROLLED(i, 4) x[i] = mul(placed[i] & 0x81C081C0, factor);
 }
@@ -340,7 +344,7 @@ struct Quantiser {
 // It reads both rows' scales for group t, and the other lanes get those by shuffle.
 struct Multiplier {
   static constexpr int GROUPS = 2 * WARP_PANELS;
-  u32 warp_n, warp_k;
+  u32 warp_n, warp_k, zero = 0;
   const u8 *codes, *scales;
   u32 next_codes[GROUPS][2], next_scales[2];
   float sums[FRAGMENTS * 4] = {};
@@ -364,8 +368,7 @@ struct Multiplier {
 
   // B is not decoded any sooner: that would hold up A, which arrives first.
   DEVICE void wait_for_a() {
-    u32 zero = meet_all();
-    UNROLLED(j, GROUPS) UNROLLED(h, 2) next_codes[j][h] += zero;
+    zero = meet_all();
     UNROLLED(h, 2) next_scales[h] += zero;
   }
 
@@ -414,7 +417,7 @@ struct Multiplier {
         bf16x2 b[2][2][4];
         UNROLLED(j, 2) {
           bf16x2 factor = __shfl_sync(ALL_LANES, factors, p * 2 + j, 4);
-          UNROLLED(h, 2) decode(b[j][h], words[p * 2 + j][h], splat(factor, h));
+          UNROLLED(h, 2) decode(b[j][h], words[p * 2 + j][h], splat(factor, h), zero);
         }
         if (large) UNROLLED(j, 2) {
           bf16x2 factor = __shfl_sync(ALL_LANES, second_factors, p * 2 + j, 4);
@@ -472,7 +475,7 @@ struct Multiplier {
 // Asked for all at once, B's later rounds would get ahead of its early ones and of A. Asked for as
 // they are used, they would leave memory idle. So they are asked for on a schedule.
 DEVICE void prefetch_operands(Place at, const u8* a, const u8* b, const u8* b_scales) {
-  constexpr u32 HEAD_START = 1700;  // cycles for A and the first round to get under way
+  constexpr u32 HEAD_START = 1400;  // cycles for A and the first round to get under way
   u32 start = clock();
   prefetch_a(a);
   b += Offset(at.n0 / 16) * K * 8 + at.rank * SLICE_K * 8;
@@ -550,7 +553,9 @@ void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
 # A round is 128 along K, and lane (g, t) = (lane / 4, lane % 4) handles all of its group t. Both
 # operands put that group's values 4 c to 4 c + 3 at bytes 16 c + 4 t of the row.
 INT8_KERNEL = r"""
-constexpr int LEAD = 3;  // rounds on their way from global memory
+// With one tile along M, no two blocks read the same part of B, and memory is the limit.
+constexpr bool MEMORY_BOUND = M == BM;
+constexpr int LEAD = MEMORY_BOUND ? 3 : 2;  // rounds on their way from global memory
 
 // An output is (sum x unit + offset) x B's unit. The unit is 0 if the row left its window.
 struct Row { float unit, offset; };
@@ -694,9 +699,10 @@ struct Multiplier {
 
   // Eight codes to eight bytes of 128 + value / unit.
   DEVICE static void widen(u32 (&x)[2], u32 word, uint2 magnitudes) {
+    u32 negated = word ^ 0x88888888;
     UNROLLED(i, 2) {
-      u32 nibbles = word >> 16 * i;
-      x[i] = 0x80808080 + look_up(magnitudes, nibbles) - look_up(magnitudes, nibbles ^ 0x8888);
+      if (i) word = upper_half(word), negated = upper_half(negated);
+      x[i] = 0x80808080 + look_up(magnitudes, word) - look_up(magnitudes, negated);
     }
   }
 
@@ -803,15 +809,23 @@ struct Multiplier {
   }
 };
 
+// No round can start without all of its rows' scales, so they are asked for first, a line a thread.
+DEVICE void prefetch_scales(const u8* b_scales) {
+  constexpr u32 LINES = BN * SLICE_K / 32 / 128;
+  const u8* first = b_scales + Offset(blockIdx.y * SPLIT_K + blockIdx.x) * LINES * 128;
+  if (threadIdx.x < LINES) PTX("prefetch.global.L2 [%0];" :: "l"(first + threadIdx.x * 128));
+}
+
 extern "C" __global__ __cluster_dims__(SPLIT_K, 1, 1) __launch_bounds__(THREADS, 1)
 void gemm(const u8* a, const u8* b, const u8* b_scales, unsigned short* c) {
   extern __shared__ __align__(1024) Shared memory[];
   Shared& shared = memory[0];
+  if (MEMORY_BOUND) prefetch_scales(b_scales);
   Place at = locate();
   bool multiplies = at.warp < MULTIPLIERS, quantises = !multiplies;
   if (quantises) at.warp -= MULTIPLIERS;
-  // With one tile along M, all blocks would wait on memory for the same lines of A in each round.
-  if (M == BM && quantises && at.warp == 0) prefetch_a(a);
+  // Or all blocks would wait on memory for the same lines of A in each round.
+  if (MEMORY_BOUND && quantises && at.warp == 0) prefetch_a(a);
   Quantiser quantiser(at, a);
   Multiplier multiplier(at, b, b_scales);
 
