@@ -90,6 +90,34 @@ def test_a_source_is_built_once_and_never_gets_anothers_binary(workers):
     assert workers.count(" -c ") == 4
 
 
+def test_the_tiles_of_a_search_are_built_once_in_whatever_order_they_are_loaded(workers):
+    def answers(*tiles):
+        workers.start()
+        install.name_builds_by_content()
+        options = {"no_implicit_headers": True, "is_python_module": False}
+        for source, flag in tiles:
+            text = f'extern "C" int answer() {{ return {source} + FLAG; }}'
+            path = cpp_extension.load_inline(
+                "ext", text, extra_cflags=[f"-DFLAG={flag}"], **options
+            )
+            yield ctypes.CDLL(path).answer()
+
+    assert [*answers((1, 10), (2, 10), (1, 20))] == [11, 12, 21]
+    assert [*answers((1, 20), (2, 10), (1, 10), (1, 20))] == [21, 12, 11, 21]
+    assert workers.count(" -c ") == 3
+
+
+def test_in_a_search_a_module_that_spells_out_its_name_keeps_it(workers):
+    workers.start()
+    install.name_builds_by_content()
+    source = """#include <Python.h>
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "spelled", "its own"};
+    PyMODINIT_FUNC PyInit_spelled() { return PyModule_Create(&definition); }"""
+    assert (
+        cpp_extension.load_inline("spelled", source, no_implicit_headers=True).__doc__ == "its own"
+    )
+
+
 @pytest.mark.slow
 def test_another_compiler_or_a_damaged_result_is_built_again(workers):
     workers.answer()

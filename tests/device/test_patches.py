@@ -1,6 +1,7 @@
 """Every name of torch and Triton that the emulated GPU replaces, each of them once."""
 
 import importlib
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -58,3 +59,15 @@ def test_hooks_of_a_launch_share_one_patch_and_the_newest_runs_first(monkeypatch
         assert triton.JITFunction.run(None, []) == ["newer", "older"]
         assert patched_names() == ["triton.runtime.jit.JITFunction.run"]
     assert triton.JITFunction.run(None, []) == []
+
+
+def test_two_patches_that_wait_for_one_import_are_both_applied(tmp_path, monkeypatch):
+    (tmp_path / "imported_later.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    applied = []
+    with Patches() as patches:
+        patches.after_import("imported_later", lambda module: applied.append("first"))
+        patches.after_import("imported_later", lambda module: applied.append("second"))
+        importlib.import_module("imported_later")
+    del sys.modules["imported_later"]
+    assert applied == ["first", "second"]

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -90,6 +91,28 @@ def watch_builds(
             _patches.wrap(module, name, partial(build, module))
 
     _patches.after_import("torch.utils.cpp_extension", patch)
+
+
+def name_builds_by_content() -> None:
+    """For a process that loads many versions of one file, as `tune` does.
+
+    Torch numbers the versions of an extension in the order that it meets them, and the number is
+    part of the compiler's command. A process that met them in another order would miss the cache.
+    """
+
+    def build(
+        original: Callable[..., Any], name: str, sources: list[str], *args: Any, **options: Any
+    ) -> Any:
+        text = b"".join(Path(source).read_bytes() for source in sources)
+        # A source that spells out its module's name can be imported under no other.
+        if not re.search(rb"(PYBIND11_MODULE\s*\(\s*|PyInit_)" + re.escape(name.encode()), text):
+            compiler_flags = args[:2]
+            name += f"_{content_hash(text + repr(compiler_flags).encode())[:12]}"
+        return original(name, sources, *args, **options)
+
+    _patches.after_import(
+        "torch.utils.cpp_extension", lambda module: _patches.wrap(module, "_jit_compile", build)
+    )
 
 
 def _torch_release() -> str:

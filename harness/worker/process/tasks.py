@@ -22,7 +22,12 @@ from harness.core.jobs import (
     SweepJob,
     TimeJob,
 )
-from harness.worker.builds.install import use_build_cache, was_built, watch_builds
+from harness.worker.builds.install import (
+    name_builds_by_content,
+    use_build_cache,
+    was_built,
+    watch_builds,
+)
 from harness.worker.checks.audit import audit
 from harness.worker.checks.loaded_file import LoadedFile, StopCase
 from harness.worker.checks.official import evaluate
@@ -74,6 +79,8 @@ def run_task(
         use = prepare_profile(job, folder)
     elif not setup.emulated:
         watch_builds(folder, journal, without_gpu)
+        if isinstance(job, SweepJob):
+            name_builds_by_content()
     reference = Reference(setup.probes, setup.emulated)
     gc.freeze()  # the recycler collects garbage often, and need not walk torch each time
     on_target = None
