@@ -23,8 +23,8 @@ def path_of(board, entry):
 
 
 @functools.cache
-def load(board, entry):
-    spec = importlib.util.spec_from_file_location(f"{board}_{entry}", path_of(board, entry))
+def load(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -42,6 +42,6 @@ def test_an_entry_is_right_on_a_gpu_twice_in_a_row_and_leaves_its_inputs(board, 
     for seed in (1, 2):
         data = awkward_task.generate_input(board, case, seed)
         given = tuple(tensor.clone() for tensor in data)
-        output = load(board, entry).custom_kernel(given)
+        output = load(path_of(board, entry)).custom_kernel(given)
         assert not awkward_task.mismatch(board, data, output)
         torch.testing.assert_close(given[:-1], data[:-1], rtol=0, atol=0, equal_nan=True)

@@ -19,16 +19,31 @@ import torch
 
 from task import input_t, output_t
 
-# The ranked case has rows of 225 = 9 x 25 outputs, so these strips waste nothing, and their blocks
-# fill 96% of two waves on an H100.
-STRIP = 25  # pixels for each thread
-FILTERS = 2  # output channels for each thread
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+# That case has rows of 225 = 9 x 25 outputs, so strips of 25 waste nothing, and their blocks fill
+# 96% of two waves on an H100.
+TILES = {
+    (256, 32, 128, 1): {
+        "STRIP": 25,
+        "FILTERS": 2,
+        "THREADS": 256,
+        "BLOCKS_PER_SM": 2,
+        "UNROLLED_TAPS": 32,
+        "MAX_STAGE_TAPS": 64,
+        "STAGES": 2,
+    },
+}
+SEARCH_SPACE = {
+    "STRIP": [9, 15, 19, 25, 45],  # pixels for each thread
+    "FILTERS": [1, 2, 4],  # output channels for each thread
+    "THREADS": [128, 256, 512],
+    "BLOCKS_PER_SM": [1, 2, 3, 4],
+    "UNROLLED_TAPS": [8, 16, 32],  # columns of the filter in one pass of the innermost loop
+    "MAX_STAGE_TAPS": [32, 64, 128],  # weights of each filter in one stage of shared memory
+    "STAGES": [2, 3],
+}
+(TILE,) = TILES.values()
 LANES = 32  # threads that share a strip, each with its own output channels
-THREADS = 256
-BLOCKS_PER_SM = 2
-MAX_STAGE_TAPS = 64  # weights of each filter in one stage of shared memory
-UNROLLED_TAPS = 32  # columns of the filter in one pass of the innermost loop
-STAGES = 2
 
 SOURCE = r"""
 // images: [BATCH][CHANNELS][SIZE][SIZE]     filters: [OUT_CHANNELS][CHANNELS][TAPS][TAPS]
@@ -161,25 +176,21 @@ def build(
     batch: int, channels: int, size: int, out_channels: int, taps: int
 ) -> Callable[..., None]:
     """Compile the kernel for one shape, and return a function that launches it."""
-    filters = min(FILTERS, math.ceil(out_channels / LANES))
-    rows = max(n for n in range(1, max(MAX_STAGE_TAPS // taps, 1) + 1) if taps % n == 0)
+    strip, threads = TILE["STRIP"], TILE["THREADS"]
+    filters = min(TILE["FILTERS"], math.ceil(out_channels / LANES))
+    rows = max(n for n in range(1, max(TILE["MAX_STAGE_TAPS"] // taps, 1) + 1) if taps % n == 0)
     row_pitch = 4 * math.ceil(taps / 4)
     # An odd number of float4 from one filter to the next spreads the lanes over all the banks.
     filter_pitch = 4 * (rows * row_pitch // 4 | 1)
-    window_pitch = 4 * (math.ceil((STRIP + taps - 1) / 4) | 1)
-    constants = {
+    window_pitch = 4 * (math.ceil((strip + taps - 1) / 4) | 1)
+    constants = TILE | {
         "BATCH": batch,
         "CHANNELS": channels,
         "SIZE": size,
         "OUT_CHANNELS": out_channels,
         "TAPS": taps,
-        "STRIP": STRIP,
         "FILTERS": filters,
         "LANES": LANES,
-        "THREADS": THREADS,
-        "BLOCKS_PER_SM": BLOCKS_PER_SM,
-        "UNROLLED_TAPS": UNROLLED_TAPS,
-        "STAGES": STAGES,
         "ROWS": rows,
         "ROW_PITCH": row_pitch,
         "FILTER_PITCH": filter_pitch,
@@ -189,12 +200,12 @@ def build(
     kernel = torch.cuda._compile_kernel(header + SOURCE, "conv2d")
 
     out_size = size - taps + 1
-    strips, block_strips = batch * out_size * math.ceil(out_size / STRIP), THREADS // LANES
+    strips, block_strips = batch * out_size * math.ceil(out_size / strip), threads // LANES
     grid = (math.ceil(strips / block_strips), math.ceil(out_channels / (LANES * filters)), 1)
     stage_floats = LANES * filters * filter_pitch + block_strips * rows * window_pitch
-    shared_bytes = STAGES * stage_floats * 4
+    shared_bytes = TILE["STAGES"] * stage_floats * 4
     kernel.set_shared_memory_config(shared_bytes)
-    return functools.partial(kernel, grid=grid, block=(THREADS, 1, 1), shared_mem=shared_bytes)
+    return functools.partial(kernel, grid=grid, block=(threads, 1, 1), shared_mem=shared_bytes)
 
 
 def custom_kernel(data: input_t) -> output_t:

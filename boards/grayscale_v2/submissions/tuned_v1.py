@@ -12,9 +12,14 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+TILES = {16384: {"THREADS": 1024}}
+SEARCH_SPACE = {"THREADS": [64, 128, 256, 512, 1024]}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
 constexpr float RED = 0.2989f, GREEN = 0.5870f, BLUE = 0.1140f;
-constexpr int THREADS = 1024;
 constexpr int WIDTH = 4;  // pixels for each thread
 
 __device__ float gray_of(float r, float g, float b) { return RED * r + GREEN * g + BLUE * b; }
@@ -46,7 +51,7 @@ extern "C" const char* launch(const float* rgb, float* gray, size_t pixels) {
 library_path = load_inline(
     "grayscale_tuned_v1",
     cpp_sources="",
-    cuda_sources=SOURCE,
+    cuda_sources=CONSTANTS + SOURCE,
     no_implicit_headers=True,
     is_python_module=False,
 )

@@ -15,10 +15,18 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+# 1024 threads with 5 loads make that case 128 blocks, for the H100's 132 multiprocessors.
+TILES = {(10485760, 10): {"THREADS": 1024, "LOADS": 5}}
+SEARCH_SPACE = {
+    "THREADS": [256, 512, 1024],
+    "LOADS": [2, 3, 4, 5, 6, 8, 10],  # of 16 bytes, for each thread
+}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
 constexpr int BINS = 256, LANES = 32;
-constexpr int THREADS = 1024;
-constexpr int LOADS = 5;  // of 16 bytes, for each thread: the ranked case is then 128 blocks
 constexpr int TILE = THREADS * LOADS * 16;
 
 using Total = unsigned long long;
@@ -90,7 +98,7 @@ extern "C" const char* launch(const unsigned char* values, Total* totals, size_t
 library_path = load_inline(
     "histogram_tuned_v1",
     cpp_sources="",
-    cuda_sources=SOURCE,
+    cuda_sources=CONSTANTS + SOURCE,
     no_implicit_headers=True,
     is_python_module=False,
 )

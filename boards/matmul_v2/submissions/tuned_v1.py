@@ -22,15 +22,22 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+TILES = {(4096, 5120, 4096): {"STAGES": 4, "BAND": 8}}
+SEARCH_SPACE = {
+    "STAGES": [3, 4],
+    "BAND": [2, 4, 8, 16],  # rows of clusters' tiles that are walked together, to share L2
+}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
 #include <cuda.h>
 #include <cuda_runtime.h>
 
 constexpr int TILE_M = 128, TILE_N = 256, TILE_K = 64;
 constexpr int NARROW_N = 224;  // the width of the last wave's tiles, where that fills it better
-constexpr int STAGES = 4;
 constexpr int CLUSTER = 2;  // blocks, along M
-constexpr int BAND = 8;     // rows of clusters' tiles that are walked together, to share L2
 constexpr int PANEL = 64;   // float16 values in a row of the 128-byte swizzle
 constexpr int PANELS = TILE_N / PANEL;
 constexpr int MATH_WARPS = 8, WARP_ROWS = 16, THREADS = 32 * MATH_WARPS + 128;
@@ -300,7 +307,7 @@ def wgmma_functions(columns: int) -> str:
 library_path = load_inline(
     "matmul_tuned_v1",
     cpp_sources="",
-    cuda_sources=wgmma_functions(256) + wgmma_functions(224) + SOURCE,
+    cuda_sources=CONSTANTS + wgmma_functions(256) + wgmma_functions(224) + SOURCE,
     extra_cuda_cflags=["-O3", "-gencode=arch=compute_90a,code=sm_90a"],
     no_implicit_headers=True,
     is_python_module=False,

@@ -20,12 +20,20 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+TILES = {268435456: {"THREADS": 256, "ROWS": 8, "BLOCKS_PER_SM": 6, "PREFETCH_TILES": 80}}
+SEARCH_SPACE = {
+    "THREADS": [128, 256],
+    "ROWS": [4, 6, 8, 10],  # for each warp. A row is one float4 for each lane.
+    "BLOCKS_PER_SM": [4, 5, 6],
+    "PREFETCH_TILES": [40, 80, 120, 200],  # how far ahead
+}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
-constexpr int THREADS = 256, WARPS = THREADS / 32;
-constexpr int ROWS = 8;  // for each warp. A row is one float4 for each lane.
+constexpr int WARPS = THREADS / 32;
 constexpr int TILE = THREADS * ROWS * 4;
-constexpr int BLOCKS_PER_SM = 6;
-constexpr int PREFETCH_TILES = 80;  // how far ahead
 constexpr unsigned ALL_LANES = ~0u;
 
 // A float64 whose two lowest bits say what it is, so that one store publishes both.
@@ -174,7 +182,7 @@ extern "C" const char* launch(const float* values, float* output, State* states,
 library_path = load_inline(
     "prefixsum_tuned_v1",
     cpp_sources="",
-    cuda_sources=SOURCE,
+    cuda_sources=CONSTANTS + SOURCE,
     no_implicit_headers=True,
     is_python_module=False,
 )

@@ -24,6 +24,17 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+TILES = {100000000: {"THREADS": 512, "KEYS": 16, "SORT_THREADS": 512, "LOADS": 4}}
+SEARCH_SPACE = {
+    "THREADS": [256, 512],  # in survey and partition
+    "KEYS": [8, 16, 32],  # that each of those threads holds
+    "SORT_THREADS": [256, 512, 1024],  # in sort_buckets
+    "LOADS": [2, 4, 8],  # of 16 bytes, in flight for each of its threads
+}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
 #include <cub/block/block_scan.cuh>
 #include <cub/device/device_radix_sort.cuh>
@@ -32,14 +43,10 @@ constexpr int LOW_BITS = 14;
 constexpr int BUCKETS = 2048;
 constexpr int VALUES = 1 << LOW_BITS;  // possible keys in one bucket
 constexpr int MAX_BUCKET_SIZE = 1 << 20;  // one block sorts a whole bucket
-constexpr int THREADS = 512;
-constexpr int KEYS = 16;  // that a thread holds in survey and partition
 constexpr int TILE = THREADS * KEYS;
 constexpr int PARTITION_BLOCKS_PER_SM = 2;
 constexpr int SURVEY_BLOCKS_PER_SM = 3;
-constexpr int SORT_THREADS = 512;
-constexpr int LOADS = 4;               // of 16 bytes, in flight for each thread of sort_buckets
-constexpr int ROW = 8 * SORT_THREADS;  // keys in one such load by the whole block
+constexpr int ROW = 8 * SORT_THREADS;  // keys in one load of sort_buckets, by the whole block
 constexpr unsigned SIGN = 1u << 31, ALL_LANES = ~0u;
 
 // Buckets are counted modulo BUCKETS, which is exact whenever the keys span no more than that.
@@ -281,7 +288,7 @@ extern "C" const char* sort_floats(const unsigned* values, unsigned* output, Scr
 library_path = load_inline(
     "sort_tuned_v1",
     cpp_sources="",
-    cuda_sources=SOURCE,
+    cuda_sources=CONSTANTS + SOURCE,
     no_implicit_headers=True,
     is_python_module=False,
 )

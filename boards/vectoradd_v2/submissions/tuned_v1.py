@@ -14,15 +14,22 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+TILES = {16384: {"THREADS": 256, "H100_BLOCKS_PER_SM": 2, "PREFETCH_TILES": 344}}
+SEARCH_SPACE = {
+    "THREADS": [128, 256, 512, 1024],
+    "H100_BLOCKS_PER_SM": [1, 2, 3, 4],
+    "PREFETCH_TILES": [128, 192, 264, 344, 448, 576],  # how far ahead
+}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
 #include <cuda_fp16.h>
 
-constexpr int THREADS = 256;
 constexpr int WIDTH = 8;  // values in 16 bytes
 constexpr int TILE = THREADS * WIDTH;
-constexpr int H100_BLOCKS_PER_SM = 2;
-constexpr int H100_SHARED_BYTES = 200 * 1024;  // for those blocks together, of 228 KiB
-constexpr int PREFETCH_TILES = 344;            // how far ahead
+constexpr int H100_SHARED_BYTES = 200 * 1024;  // for a multiprocessor's blocks, of its 228 KiB
 
 __device__ void prefetch_tile(const half* start) {
 #if __CUDA_ARCH__ == 900
@@ -63,7 +70,7 @@ extern "C" const char* launch(const half* a, const half* b, half* c, size_t coun
 library_path = load_inline(
     "vectoradd_tuned_v1",
     cpp_sources="",
-    cuda_sources=SOURCE,
+    cuda_sources=CONSTANTS + SOURCE,
     no_implicit_headers=True,
     is_python_module=False,
 )

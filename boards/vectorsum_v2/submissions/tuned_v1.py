@@ -12,9 +12,16 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
+# Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
+TILES = {52428800: {"THREADS": 1024, "LOADS": 2}}
+SEARCH_SPACE = {
+    "THREADS": [256, 512, 1024],
+    "LOADS": [1, 2, 3, 4, 6, 8],  # of 16 bytes, for each thread
+}
+(tile,) = TILES.values()
+CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
+
 SOURCE = r"""
-constexpr int THREADS = 1024;
-constexpr int LOADS = 2;  // of 16 bytes, for each thread
 constexpr int TILE = THREADS * LOADS * 4;
 constexpr unsigned ALL_LANES = ~0u;
 
@@ -66,7 +73,7 @@ extern "C" const char* launch(const float* values, float* total, size_t count) {
 library_path = load_inline(
     "vectorsum_tuned_v1",
     cpp_sources="",
-    cuda_sources=SOURCE,
+    cuda_sources=CONSTANTS + SOURCE,
     no_implicit_headers=True,
     is_python_module=False,
 )
