@@ -14,7 +14,7 @@ from harness.core.outside_values import one_line
 from harness.core.uploads import OPEN_STATES, Mode, Route, Upload, Via
 from harness.core.variant import Variant, digest_of
 from harness.ledger.database import transaction
-from harness.ledger.uploads import add_upload, find_uploads, update_upload
+from harness.ledger.uploads import add_upload, update_upload
 from harness.places.board import following
 from harness.places.board.connection import Connection
 from harness.places.board.outcomes import mode_of
@@ -105,9 +105,8 @@ def record_submission(
 
 def _unknown_submissions(connection: Connection) -> list[Listed]:
     """The server's submissions with no result in the ledger, oldest first, lost ones included."""
-    context, client = connection.context, connection.client
-    listed = client.submissions_after(context.problem.board, 0)
-    uploads = find_uploads(context.ledger, context.problem.board, client.url)
+    listed = connection.client.submissions_after(connection.context.problem.board, 0)
+    uploads = connection.uploads()
     known = {each.submission_id for each in uploads if each.result or each.state in OPEN_STATES}
     return [each for each in listed if each.id not in known]
 

@@ -27,9 +27,12 @@ class Connection:
     @cached_property
     def task_changes(self) -> list[str]:
         """What differs between the server's task and the workspace's."""
-        ledger, problem = self.context.ledger, self.context.problem
-        uploads = find_uploads(ledger, problem.board, self.client.url)
-        return task_changes(self.board.task, problem, uploads)
+        return task_changes(self.board.task, self.context.problem, self.uploads())
+
+    def uploads(self, source_hash: str | None = None) -> list[Upload]:
+        """The ledger's uploads to this board on this server, oldest first, of one source or all."""
+        context = self.context
+        return find_uploads(context.ledger, context.problem.board, self.client.url, source_hash)
 
     def still_holds(self, upload: Upload) -> bool:
         """False for a pass that was on an earlier version of the server's task."""

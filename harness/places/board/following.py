@@ -219,15 +219,13 @@ def find_submission(connection: Connection, upload: Upload) -> Submission | None
 
 def find_own(connection: Connection, submission: Submission) -> Upload | None:
     """The upload from this workspace that a submission is, even if we never learnt its id."""
-    context, client = connection.context, connection.client
-    source_hash = digest_of(submission.code.encode())
-    same_source = find_uploads(context.ledger, context.problem.board, client.url, source_hash)
+    same_source = connection.uploads(digest_of(submission.code.encode()))
     known = [each for each in same_source if each.submission_id == submission.id]
     possible = [
         each
         for each in reversed(same_source)
         if each.submission_id is None and each.state is not State.REJECTED
-        if each.may_be_from(client.account) and each.after_id < submission.id
+        if each.may_be_from(connection.client.account) and each.after_id < submission.id
         if _could_be(submission, each.mode)
     ]
     return next(iter(known or possible), None)

@@ -16,7 +16,7 @@ from harness.core.findings import Verdict
 from harness.core.interrupts import defer_signal
 from harness.core.uploads import OPEN_STATES, Mode, Route, State, Upload, UploadOptions, Via
 from harness.core.variant import Variant
-from harness.ledger.uploads import add_upload, find_uploads, update_upload
+from harness.ledger.uploads import add_upload, update_upload
 from harness.places.board import following
 from harness.places.board.connection import Connection
 from harness.places.board.outcomes import is_empty_profile, profile_files
@@ -83,24 +83,16 @@ def _only_sender(connection: Connection, variant: Variant) -> Iterator[None]:
         except HarnessError:
             raise
         except BaseException:
-            if any(each.state in OPEN_STATES for each in _history(connection, variant)):
+            if any(each.state in OPEN_STATES for each in connection.uploads(variant.digest)):
                 context.progress.note(
                     f"Interrupted with an upload of {variant.name} open. {following.RESUME}"
                 )
             raise
 
 
-def _history(connection: Connection, variant: Variant) -> list[Upload]:
-    """The uploads of these bytes to this board, oldest first."""
-    context = connection.context
-    return find_uploads(
-        context.ledger, context.problem.board, connection.client.url, variant.digest
-    )
-
-
 def _answers(connection: Connection, variant: Variant, mode: Mode) -> list[Upload]:
     """Earlier uploads whose results make a new one in this mode needless, oldest first."""
-    problem, history = connection.context.problem, _history(connection, variant)
+    problem, history = connection.context.problem, connection.uploads(variant.digest)
     judged = [u for u in history if u.gpu == problem.gpu and u.verdict is not Verdict.UNCHECKED]
     if mode is not Mode.LEADERBOARD:
         same = (u for u in judged if u.mode is mode and u.problem_hash == problem.digest)
@@ -119,7 +111,7 @@ def _earlier_answer(
 ) -> Upload | None:
     """An earlier upload of these bytes whose result still counts. Open ones are followed first."""
     resumed = set()
-    for upload in _history(connection, variant):
+    for upload in connection.uploads(variant.digest):
         if upload.state in OPEN_STATES:
             try:
                 connection.context.progress.note(f"Resuming an open upload of {upload.variant}.")
