@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -253,15 +253,11 @@ class LoadedFile:
         # the board.
         if self._limitations:
             raise self._limitations.pop(0)
-        for launch in self._launches():
-            for hazard in launch.hazards:
-                # The hazard with which a launch faulted is also the message of its exception.
-                faulted = bool(stop and hazard.message in stop.message)
-                finding = _hazard_finding(hazard, activity, faulted)
-                if finding.severity is Severity.ERROR:
-                    stop = finding
-                elif self.blame is Blame.VARIANT:
-                    self.journal.add(finding)
+        for finding in _hazard_findings(self._launches(), activity, stop):
+            if finding.severity is Severity.ERROR:
+                stop = finding
+            elif self.blame is Blame.VARIANT:
+                self.journal.add(finding)
         while ran_eagerly:
             self.journal.add(_eager_finding(ran_eagerly.pop()))
         if stop:
@@ -304,6 +300,24 @@ def _eager_finding(site: Site) -> Finding:
     )
     line = site.line if failures.is_submission(site.file) else None
     return warning(Kind.NOT_COMPILED, message, line)
+
+
+def _hazard_findings(
+    launches: Sequence[Launch], activity: str, exception: Finding | None
+) -> Iterator[Finding]:
+    """A call has one error: its fault, or else its first race. Other kernels' races only warn.
+
+    The first race is chosen since later kernels may race only because of its wrong values.
+    """
+    hazards = [hazard for launch in launches for hazard in launch.hazards]
+    # The hazard with which a launch faulted is also the message of its exception.
+    faults = [hazard for hazard in hazards if exception and hazard.message in exception.message]
+    races = [hazard for hazard in hazards if hazard.kind is Kind.RACE]
+    for hazard in hazards:
+        if hazard.kind is not Kind.RACE or (hazard is races[0] and not faults):
+            yield _hazard_finding(hazard, activity, hazard in faults)
+        elif faults or hazard.kernel != races[0].kernel:
+            yield _hazard_finding(replace(hazard, kind=Kind.POSSIBLE_RACE), activity, False)
 
 
 def _hazard_finding(hazard: Hazard, activity: str, faulted: bool) -> Finding:
