@@ -16,8 +16,9 @@ from harness.machine.launch import Hazard
 from harness.machine.memory import POISON, Region
 from harness.machine.races.judge import results_differ
 from harness.ptx.dataflow import SiteFlag
+from harness.ptx.missing_barriers import one_for_each_barrier
 from harness.ptx.module import Extent, Kernel
-from harness.ptx.runtime import NO_SITE, Outcome, Report, Result
+from harness.ptx.runtime import NO_SITE, Outcome, Report, Result, Scope
 
 # Runs the launch again, with these fields of its `Run` changed.
 Replay = Callable[[dict[str, int]], Result]
@@ -49,7 +50,7 @@ class Reporter:
     block: Extent
 
     def hazards(self, result: Result, replay: Replay) -> tuple[Hazard, ...]:
-        reports = list(self._judged(result, replay)) if result.reports else []
+        reports = one_for_each_barrier(self.kernel, list(self._judged(result, replay)))
         if result.outcome is Outcome.FAULTED and result.failure.kind:
             reports.append(result.failure)
         first: dict[tuple[str, tuple[str, int]], Hazard] = {}
@@ -78,8 +79,8 @@ class Reporter:
         has_error = False
         for report in result.reports:
             if report.kind == Kind.RACE and matters(report.kind) and not has_error:
-                has_error, text = True, "In another order the launch gives other values"
-                yield replace(report, text=f"{report.text}. {text}")
+                has_error = True
+                yield report
             elif report.kind == _ABSENT_LANE:
                 if matters(report.kind):
                     yield replace(report, kind=Kind.WARP_MASK)
@@ -128,7 +129,7 @@ class Reporter:
         sites = [site for site in (report.site, report.other_site) if site != NO_SITE]
         files = [[file for file, _ in self.kernel.frames(site)] for site in sites]
         if files[0] and files[0][-1].endswith(".py"):
-            return "another block" not in report.text
+            return report.scope is not Scope.GRID
         in_library = all(any(map(_TRUSTED_LIBRARY.search, chain)) for chain in files)
         return in_library and (
             len({self.kernel.source_line(site) for site in sites}) == 1
@@ -145,6 +146,8 @@ class Reporter:
         )
         if report.other_site != NO_SITE:
             text = text.replace("{other}", self._other_place(report))
+        if report.kind == Kind.RACE:
+            text += ". In another order the launch gives other values"
         thread, block = _index(report.thread, self.block), _index(report.block, self.grid)
         return f"thread {thread} of block {block} {text}"
 

@@ -23,6 +23,16 @@ class Outcome(IntEnum):
     OUT_OF_MEMORY = 4
 
 
+class Scope(IntEnum):
+    """For two unordered accesses, the smallest group with both threads. As in native/runtime.h."""
+
+    NONE = 0
+    WARP = 1
+    BLOCK = 2
+    CLUSTER = 3
+    GRID = 4
+
+
 def _fields(c_type: type, names: str) -> list[tuple[str, type]]:
     return [(name, c_type) for name in names.split()]
 
@@ -39,7 +49,7 @@ class _Region(ctypes.Structure):
 class _Report(ctypes.Structure):
     _fields_ = [
         *[("kind", c_char * 24), ("text", c_char * 400)],
-        *_fields(c_uint32, "site other_site"),
+        *_fields(c_uint32, "site other_site scope"),
         *_fields(c_uint32 * 3, "thread block"),
     ]
 
@@ -76,6 +86,7 @@ class Report:
     text: str
     site: int
     other_site: int
+    scope: Scope
     thread: Extent
     block: Extent
 
@@ -141,4 +152,4 @@ def execute(library: ctypes.CDLL, settings: Run, regions: Sequence[Region]) -> R
 def _report(report: _Report) -> Report:
     kind, text = report.kind.decode(), report.text.decode(errors="replace")
     thread, block = tuple(report.thread), tuple(report.block)
-    return Report(kind, text, report.site, report.other_site, thread, block)
+    return Report(kind, text, report.site, report.other_site, Scope(report.scope), thread, block)

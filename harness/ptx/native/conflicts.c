@@ -4,19 +4,27 @@
 
 #include "order.h"
 
+static u32 scope_of(At at, const Epoch *other) {
+    const Block *b = at.w->block;
+    if (other->cluster != (u32)b->cluster->number) return IN_GRID;
+    if (other->warp / b->warp_count != b->rank) return IN_CLUSTER;
+    return other->warp == at.w->order->number ? IN_WARP : IN_BLOCK;
+}
+
 static void report(At at, int how, Access earlier, int verdict, s32 region, u64 offset) {
     Run *run = at.w->block->run;
-    const Epoch *epoch = &run->order->epochs[earlier.epoch];
-    bool same_cluster = epoch->cluster == (u32)at.w->block->cluster->number;
-    bool same_warp = same_cluster && epoch->warp == at.w->order->number;
+    u32 scope = scope_of(at, &run->order->epochs[earlier.epoch]);
     const char *kind = "race", *who = "another block", *advice = "and nothing orders the two";
-    if (same_warp) {
+    if (scope == IN_WARP) {
         kind = "missing-syncwarp", who = "another lane of its warp";
         advice =
             "with no __syncwarp() in between. Lanes need not run in step, and the compiler may "
             "reorder or reuse their loads";
-    } else if (same_cluster) {
+    } else if (scope == IN_BLOCK) {
         who = "another warp", advice = "with no __syncthreads() in between";
+    } else if (scope == IN_CLUSTER) {
+        who = "another block of its cluster";
+        advice = "with no cluster.sync() or mbarrier in between";
     } else if (verdict == UNFENCED) {
         kind = "missing-fence";
         advice =
@@ -31,8 +39,9 @@ static void report(At at, int how, Access earlier, int verdict, s32 region, u64 
     if (how & ATOMIC && earlier.how == WRITE && !strcmp(kind, "race")) kind = "possible-race";
     char place[32] = "shared memory";
     if (region != IN_SHARED) snprintf(place, sizeof place, "{region %d}", region);
-    ptx_report(at, kind, earlier.site, "%s byte %llu of %s, which %s %s at {other}, %s",
-               verb_of(how), offset, place, who, verb_of(earlier.how), advice);
+    ptx_report_conflict(at, kind, earlier.site, scope,
+                        "%s byte %llu of %s, which %s %s at {other}, %s",
+                        verb_of(how), offset, place, who, verb_of(earlier.how), advice);
 }
 
 void ptx_settle_write(Run *run) {

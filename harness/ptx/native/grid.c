@@ -225,9 +225,24 @@ static void work(Worker *worker) {
     publish_work(worker);
 }
 
+/* Where a barrier is missing, the first warp runs ahead, and may fault on an index that the others
+ * have yet to write. They get one more turn, so that the race is seen too. */
+static void run_warps_beside_fault(Worker *worker) {
+    if (!worker->faulted || !worker->faulted->block->cluster->watched) return;
+    setjmp(worker->exit); /* Each further fault comes back here. */
+    Warp *w = worker->faulted;
+    worker->faulted = NULL;
+    if (w) {
+        w->parked = w->alive;
+        ptx_run_round(w->block->cluster);
+    }
+    ptx_settle_write(worker->run);
+}
+
 static void *start_worker(void *argument) {
     Worker *worker = argument;
     if (!setjmp(worker->exit)) work(worker);
+    else run_warps_beside_fault(worker);
     set_stalled(worker, false);
     STORE(worker->stuck_at, IDLE);
     ADD(worker->run->schedule->active, -1);

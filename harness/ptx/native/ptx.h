@@ -159,7 +159,7 @@ typedef struct Region {
 /* One finding. In `text`, `{other}` is the line of `other_site`, and `{region N}` a name. */
 typedef struct {
     char kind[24], text[400];
-    u32 site, other_site, thread[3], block[3];
+    u32 site, other_site, scope, thread[3], block[3];
 } Report;
 
 /* Python fills the first part and reads the second: runtime.py has the same fields. */

@@ -22,27 +22,46 @@ static void fill(Report *report, At at, const char *kind, u32 other_site, const 
     }
 }
 
-static bool is_reported(Run *run, u32 site, const char *kind) {
+static bool is_reported(Run *run, u32 site, const char *kind, u32 scope) {
     u32 count = __atomic_load_n(&run->report_count, __ATOMIC_ACQUIRE), of_kind = 0;
-    for (u32 i = count; i--;)
-        if (run->reports[i].site == site && !strcmp(run->reports[i].kind, kind)) return true;
+    for (u32 i = count; i--;) {
+        const Report *report = &run->reports[i];
+        if (report->site == site && report->scope == scope && !strcmp(report->kind, kind))
+            return true;
+    }
     /* One unrolled loop must not use up the room for other kinds. */
     for (u32 i = 0; i < count; i++) of_kind += !strcmp(run->reports[i].kind, kind);
     return count == MAX_REPORTS || of_kind == MAX_REPORTS / 8;
 }
 
-void ptx_report(At at, const char *kind, u32 other_site, const char *format, ...) {
+static void add(At at, const char *kind, u32 other_site, u32 scope, const char *format,
+                va_list values) {
     Run *run = at.w->block->run;
-    if (is_reported(run, at.site, kind)) return;
-    va_list values;
-    va_start(values, format);
+    if (is_reported(run, at.site, kind, scope)) return;
     pthread_mutex_lock(&lock);
     if (!run->reports) run->reports = calloc(MAX_REPORTS, sizeof(Report));
-    if (run->reports && !is_reported(run, at.site, kind)) {
+    if (run->reports && !is_reported(run, at.site, kind, scope)) {
         fill(&run->reports[run->report_count], at, kind, other_site, format, values);
+        run->reports[run->report_count].scope = scope;
         __atomic_store_n(&run->report_count, run->report_count + 1, __ATOMIC_RELEASE);
     }
     pthread_mutex_unlock(&lock);
+}
+
+void ptx_report(At at, const char *kind, u32 other_site, const char *format, ...) {
+    /* After a fault, other warps go on only to show their races. */
+    if (at.w->block->cluster->watched && at.w->block->run->outcome == FAULTED) return;
+    va_list values;
+    va_start(values, format);
+    add(at, kind, other_site, NO_SCOPE, format, values);
+    va_end(values);
+}
+
+void ptx_report_conflict(At at, const char *kind, u32 other_site, u32 scope, const char *format,
+                         ...) {
+    va_list values;
+    va_start(values, format);
+    add(at, kind, other_site, scope, format, values);
     va_end(values);
 }
 
@@ -59,6 +78,7 @@ static NORETURN void fail(At at, u32 outcome, const char *kind, const char *form
                           va_list values) {
     Run *run = at.w->block->run;
     if (is_first_to_stop(run, outcome)) fill(&run->failure, at, kind, NO_SITE, format, values);
+    if (outcome == FAULTED) worker_of(at)->faulted = at.w;
     ptx_leave(worker_of(at));
 }
 

@@ -17,6 +17,10 @@
 /* How a launch ends. runtime.py has the same list. */
 enum { FINISHED, FAULTED, UNSUPPORTED, OVER_BUDGET, OUT_OF_MEMORY };
 
+/* For two accesses that nothing orders, the smallest group that has both threads. runtime.py has
+ * the same list. */
+enum { NO_SCOPE, IN_WARP, IN_BLOCK, IN_CLUSTER, IN_GRID };
+
 /* How the value that an instruction loads is used. dataflow.py has the same list. */
 enum {
     USED = 1,
@@ -36,6 +40,7 @@ typedef struct Worker {
     u64 states[64], state_count; /* Hashes of its threads' latest states. */
     u64 stuck_at; /* The grid's version at which all its threads were seen to repeat themselves. */
     double stalled_since;
+    Warp *faulted; /* The warp whose fault made it leave. */
     jmp_buf exit;
 } __attribute__((aligned(64))) Worker;
 
@@ -45,6 +50,8 @@ void ptx_charge(At at);
 void *ptx_allocate(Worker *worker, u64 bytes);
 
 /* reports.c */
+void ptx_report_conflict(At at, const char *kind, u32 other_site, u32 scope, const char *format,
+                         ...) PRINTF(5);
 NORETURN void ptx_stop(Worker *worker, u32 outcome);
 
 /* cluster.c */
