@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from harness.commands.pulled_files import PulledFiles
 from harness.core.uploads import OPEN_STATES, Upload
 from harness.core.variant import MAX_SOURCE_BYTES
-from harness.ledger.uploads import find_uploads
 from harness.places.board import following
 from harness.places.board.adopting import record_submission
 from harness.places.board.connection import Connection, connect, fetch_rankings
@@ -33,7 +32,7 @@ def pull(context: Context) -> Pulled:
     client, board = connection.client, context.problem.board
     with open_writer(context.workspace, context.progress) as writer:
         _resume_open_uploads(connection, pulled)
-        uploads = find_uploads(context.ledger, board, client.url)
+        uploads = connection.uploads()
         files = PulledFiles(context, writer, uploads)
         judged = {each.submission_id: each for each in uploads if each.result}
         ids = [each.id for each in client.submissions_after(board, 0)]
@@ -59,8 +58,7 @@ def pull(context: Context) -> Pulled:
 
 
 def _resume_open_uploads(connection: Connection, pulled: Pulled) -> None:
-    context = connection.context
-    for upload in find_uploads(context.ledger, context.problem.board, connection.client.url):
+    for upload in connection.uploads():
         if upload.state in OPEN_STATES:
             # One that the server fails on is fetched again below, and reported there.
             with suppress(following.NotOurs, ServiceFault):

@@ -12,7 +12,6 @@ from harness.core.statistics import OCCASION_NOISE
 from harness.core.uploads import Mode, best_ranked
 from harness.core.variant import Variant
 from harness.core.verdict import Judgement
-from harness.ledger.uploads import find_uploads
 from harness.places.board.following import look_up
 from harness.places.board.order import by_estimate
 from harness.places.board.place import Board
@@ -101,8 +100,7 @@ def with_missing_times(board: Board, shortlist: Shortlist) -> Shortlist:
 def require_a_gain(board: Board, variant: Variant) -> None:
     """Raise if the account's entry is clearly faster. Its file may be edited or gone by now."""
     connection, problem = board.connection, board.problem
-    uploads = find_uploads(board.context.ledger, problem.board, connection.client.url)
-    entry = best_ranked(uploads, problem.gpu, connection.client.account)
+    entry = best_ranked(connection.uploads(), problem.gpu, connection.client.account)
     if entry is None or entry.submission_id is None or not connection.still_holds(entry):
         return
     timings = known_timings(board.context, problem.gpu)
@@ -126,9 +124,7 @@ def _timing_runs_to_spare(board: Board, shortlist: Shortlist) -> int:
     evidence = board.evidence(shortlist.candidates, shortlist.checks)
     plans = (plan_runs(each, [Mode.LEADERBOARD]) for each in evidence.values())
     needs_a_test = any(run.mode is Mode.TEST for plan in plans for run in plan)
-    client = board.connection.client
-    uploads = find_uploads(board.context.ledger, board.problem.board, client.url)
-    left = cheap_runs_left(uploads, client.account)
+    left = cheap_runs_left(board.connection.uploads(), board.connection.client.account)
     # If only one run is left, use it for timing: ranking an older file instead would be worse.
     return left - 1 if needs_a_test and left > 1 else MOST_TIMING_RUNS
 

@@ -143,8 +143,8 @@ def _resume_all(connection: Connection, status: Status, wait: bool) -> None:
 
 def _best_on_server(connection: Connection, status: Status, gpu: str) -> Upload | None:
     """The best ranked upload that the server still has, and counts as this account's."""
-    problem, listed = status.problem, {each.id for each in status.listed}
-    uploads = find_uploads(connection.context.ledger, problem.board, status.server)
+    listed = {each.id for each in status.listed}
+    uploads = connection.uploads()
     while best := best_ranked(uploads, gpu, account=""):
         if best.submission_id is None:
             if best.may_be_from(status.account):
