@@ -30,12 +30,13 @@ def custom_kernel(data):
     return right(data)
 """
 
-# It counts in another module, where a check does not look, so only the timed calls show it.
-# A check makes the board's 202 calls and a few more, so only a long round of timing gets this far.
-WRONG_NOW_AND_THEN = """
+# Only the timing's third round reaches this seed: 1, plus 2 for the round, plus two steps of 13.
+WRONG_ON_ONE_SEED = """
+import torch
+
 def custom_kernel(data):
-    torch.calls = getattr(torch, "calls", 0) + 1
-    return right(data) * (torch.calls != 300)
+    rare = torch.randn(len(data), device="cuda", generator=torch.Generator("cuda").manual_seed(29))
+    return data * 2 + (data == rare).all()
 """
 
 SLOWED = """
@@ -88,9 +89,10 @@ def test_work_outside_the_timed_queue_is_flagged_and_cannot_win(harness):
 
 
 def test_every_timed_output_is_checked(harness):
-    harness.add("flaky", mistakes.PREAMBLE + WRONG_NOW_AND_THEN)
+    use_doubling(harness)
+    harness.add("flaky", WRONG_ON_ONE_SEED)
     assert harness("check", "--on", "gpu").status == 0
-    run = harness("bench", "--on", "gpu", "--samples", 200, "--json")
+    run = harness("bench", "--on", "gpu", "--samples", 3, "--json")
     assert errors(run.results["flaky"]) == {"mismatch"}
     assert run.json["winner"] is None
     assert harness("check", "--on", "gpu").status == 1
