@@ -7,6 +7,9 @@ from harness.nsight.counters import LaunchCounters, LineCounters
 
 # Nsight Compute's own rules take a unit below this percentage of its peak to be waiting on latency.
 BUSY_PERCENT = 60
+# A plain copy keeps DRAM at about 90% of its peak. From here on, waste nearer to the threads is
+# hidden behind DRAM, and removing it would gain little.
+FULL_DRAM_PERCENT = 85
 # A launch costs about this much however little it does.
 SHORTEST_KERNEL_NS = 4_000
 # Fewer blocks than this, for each multiprocessor, leave a large part of the GPU idle.
@@ -57,6 +60,8 @@ def _bank_conflicts(launch: LaunchCounters) -> Diagnosis | None:
     excess = sum(line.excess_wavefronts for line in launch.lines)
     if excess <= CONFLICT_CYCLES * launch.cycles * launch.multiprocessors:
         return None
+    if launch.dram_percent >= FULL_DRAM_PERCENT:
+        return None
     times = launch.wavefronts / max(launch.wavefronts - excess, 1)
     advice = (
         f"its shared memory accesses take {times:.1f} times the passes that they need. Pad or "
@@ -70,7 +75,12 @@ def _uncoalesced(launch: LaunchCounters) -> Diagnosis | None:
     excess = sum(line.excess_sectors for line in launch.lines)
     if excess <= WASTED_SECTORS * launch.sectors or launch.compute_percent > launch.memory_percent:
         return None
-    times = launch.sectors / max(launch.sectors - excess, 1)
+    needed = launch.sectors - excess
+    # One load may fetch a part of each sector, and the next ones the rest from a cache.
+    dram_moves_waste = launch.dram_sectors - needed > WASTED_SECTORS * launch.dram_sectors
+    if launch.dram_percent >= FULL_DRAM_PERCENT and not dram_moves_waste:
+        return None
+    times = launch.sectors / max(needed, 1)
     advice = (
         f"its global memory accesses touch {times:.1f} times the 32-byte sectors that they need. "
         "Have neighbouring threads use neighbouring addresses"
@@ -81,7 +91,7 @@ def _uncoalesced(launch: LaunchCounters) -> Diagnosis | None:
 
 def _busiest_unit(launch: LaunchCounters) -> tuple[Bound, str]:
     if launch.compute_percent >= max(launch.memory_percent, BUSY_PERCENT):
-        return Bound.COMPUTE, "its busiest unit is the multiprocessor. Run fewer instructions"
+        return Bound.COMPUTE, "its instructions keep the multiprocessors busy. Run fewer of them"
     if launch.dram_percent >= BUSY_PERCENT:
         return Bound.DRAM, "its busiest unit is DRAM. Only moving fewer bytes would gain much"
     if launch.memory_percent >= BUSY_PERCENT:

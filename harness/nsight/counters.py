@@ -54,7 +54,9 @@ class LaunchCounters:
     occupancy_percent: float
     most_occupancy_percent: float
     occupancy_limit: str
+    # The 32-byte sectors that its loads and stores ask for, and those that DRAM moves.
     sectors: int
+    dram_sectors: int
     wavefronts: int
     lines: tuple[LineCounters, ...]
 
@@ -102,6 +104,7 @@ def _launch(action: Any, line_map: LineMap) -> LaunchCounters:
         most_occupancy_percent=value("sm__maximum_warps_per_active_cycle_pct"),
         occupancy_limit=_OCCUPANCY_LIMITS[min(_OCCUPANCY_LIMITS, key=blocks_allowed)],
         sectors=int(value("memory_l2_theoretical_sectors_global")),
+        dram_sectors=int(value("dram__sectors_read.sum") + value("dram__sectors_write.sum")),
         wavefronts=int(value("memory_l1_wavefronts_shared")),
         lines=_lines(action, line_map),
     )

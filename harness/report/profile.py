@@ -20,6 +20,8 @@ _WAITS_FOR = {
     "mio_throttle": "room in the shared memory queue",
     "lg_throttle": "room in the global memory queue",
     "math_pipe_throttle": "a free arithmetic unit",
+    "tex_throttle": "room in the texture queue",
+    "dispatch_stall": "its turn to be dispatched",
     "barrier": "a barrier",
     "membar": "a fence",
     "wait": "the previous instruction's result",

@@ -78,7 +78,7 @@ class TileTester:
     def show(self, activity: str) -> None:
         shapes, budget = self.search.shapes, self.budget
         tried, sound = len(self.search.trials), sum(len(shape.sound) for shape in shapes)
-        text = f"{activity}; {tried} tiles tried, {sound} sound"
+        text = f"{activity}; tiles: {tried} tried, {sound} sound"
         if all(times := [shape.times_ns.values() for shape in shapes]):
             best_ns = statistics.geometric_mean(map(min, times))
             text += f", best {best_ns / 1e3:.2f} us"

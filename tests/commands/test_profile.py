@@ -2,9 +2,12 @@
 
 import lzma
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from harness.nsight.bounds import Bound, diagnose
+from harness.nsight.counters import read_report
 from tests.support.workspaces import ROOT, Harness
 
 # For each file, its bound and a part of the line to blame.
@@ -39,9 +42,14 @@ def transpose(tmp_path):
     return Harness(shutil.copytree(ROOT / "tests" / "cases" / "transpose", tmp_path / "transpose"))
 
 
-def replay(harness, name):
+def unpack(name, path):
     recorded = ROOT / "tests" / "data" / "nsight" / f"{name}.ncu-rep.xz"
-    (harness.folder / "recorded").write_bytes(lzma.decompress(recorded.read_bytes()))
+    path.write_bytes(lzma.decompress(recorded.read_bytes()))
+    return path
+
+
+def replay(harness, name):
+    unpack(name, harness.folder / "recorded")
     harness.prelude = RECORDED_GPU
 
 
@@ -60,6 +68,17 @@ def assert_bound_is_named(harness, name):
 def test_the_bound_and_its_line_are_named(transpose, name):
     replay(transpose, name)
     assert_bound_is_named(transpose, name)
+
+
+def test_waste_that_a_full_dram_hides_is_not_the_bound(tmp_path):
+    # The tuned grayscale entry. Each load takes half of its sectors, and the next ones the rest.
+    (launch,) = read_report(unpack("grayscale", tmp_path / "gray.ncu-rep"), lambda *_: None)
+    assert diagnose(launch).bound is Bound.DRAM
+    assert diagnose(replace(launch, dram_percent=50)).bound is Bound.UNCOALESCED
+    assert diagnose(replace(launch, dram_sectors=launch.sectors)).bound is Bound.UNCOALESCED
+
+    (launch,) = read_report(unpack("bank_conflicts", tmp_path / "banks.ncu-rep"), lambda *_: None)
+    assert diagnose(replace(launch, dram_percent=90)).bound is Bound.DRAM
 
 
 def test_the_text_gives_the_peaks_the_occupancy_and_the_stalls(transpose):
