@@ -14,7 +14,7 @@ from harness.executors.pipe.executor import PipeExecutor
 
 _ADDRESS = re.compile(
     r"(?://)?(?P<host>(?:[^\s:/-][^\s:/]*@)?(?:\w[\w.+-]*|\[[\w:.%]+\]))"
-    r"(?::(?P<port>\d+))?(?::(?P<python>.+))?"
+    r"(?::(?P<port>\d+))?(?::(?P<home>~[\w.-]*/)?(?P<python>.+))?"
 )
 _OPTIONS = (
     # A terminal would change the bytes, and a host's own command would replace ours.
@@ -55,7 +55,7 @@ def ssh_command(address: str) -> list[str]:
     flags = [word for option in _OPTIONS for word in ("-o", option)]
     if parts["port"]:
         flags += ["-p", parts["port"]]
-    # The command starts in the home folder, and a quoted `~` would not be expanded.
-    python = re.sub("^~/", "./", parts["python"] or "python3")
+    # The far shell expands `~` only if it is not quoted.
+    python = (parts["home"] or "") + shlex.quote(parts["python"] or "python3")
     host = re.sub(r"[\[\]]", "", parts["host"])
-    return ["ssh", *flags, "--", host, shlex.join([python, "-c", LAUNCHER])]
+    return ["ssh", *flags, "--", host, f"{python} -c {shlex.quote(LAUNCHER)}"]

@@ -29,7 +29,7 @@ AcceptEnv POPCORN_* LC_*
 SetEnv HOME={folder}/home
 """
 SSH_CONFIG = """\
-Host box closed
+Host box shared closed
     HostName 127.0.0.1
     User {user}
     IdentityFile {folder}/user_key
@@ -40,16 +40,26 @@ Host box closed
     BatchMode yes
     SendEnv POPCORN_* LC_*
     RequestTTY force
-Host box
+Host box shared
     Port {port}
+Host shared
+    ControlMaster auto
+    ControlPath {folder}/master
 Host closed
     Port 9
+"""
+# Like a rented machine's, it greets on both streams and leaves the home folder.
+BASHRC = """\
+printf 'Welcome!\\nHalf a line'
+echo 'Have fun!' >&2
+cd {folder}/work
+if [ -f ~/.profile_of_one_test ]; then . ~/.profile_of_one_test; fi
 """
 
 
 @pytest.fixture(scope="session")
 def sshd(tmp_path_factory):
-    """A folder with an `ssh` that knows the hosts `box` and `closed`, and notes its process id."""
+    """A folder with an `ssh` that knows the hosts above, and notes its process id."""
     if not (SSHD and shutil.which("ssh")):
         pytest.skip("needs OpenSSH's server and client")
     folder = tmp_path_factory.mktemp("sshd")
@@ -60,8 +70,9 @@ def sshd(tmp_path_factory):
     (folder / "sshd_config").write_text(SSHD_CONFIG.format(**settings))
     (folder / "ssh_config").write_text(SSH_CONFIG.format(**settings))
     (folder / "home").mkdir()
-    (folder / "home" / ".bashrc").write_text("printf 'Welcome!\\nHalf a line'\n")
-    (folder / "home" / "json.py").write_text("raise SystemExit('a file of the far user ran')\n")
+    (folder / "home" / ".bashrc").write_text(BASHRC.format(**settings))
+    (folder / "work").mkdir()
+    (folder / "work" / "json.py").write_text("raise SystemExit('a file of the far user ran')\n")
     ssh = f'echo $$ > {folder}/ssh.pid; exec {shutil.which("ssh")} -F {folder}/ssh_config "$@"'
     write_script(folder / "bin" / "ssh", ssh)
     if os.geteuid() == 0:  # as root, sshd insists on this empty folder
@@ -122,6 +133,14 @@ class FarMachine:
 @pytest.fixture
 def far(tmp_path, pythons):
     return FarMachine(tmp_path / "far", pythons)
+
+
+@pytest.fixture
+def login_script(sshd):
+    """A file that the far shell runs before each command."""
+    script = sshd / "home" / ".profile_of_one_test"
+    yield script
+    script.unlink(missing_ok=True)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from harness.executors.ssh import ssh_command
 from harness.ledger.checks import find_checks
 from harness.places.context import open_context
 from tests.loopback import CLI_ID, Board, serve, write_id
+from tests.support.far_machine import write_script
 from tests.support.workspaces import PLAIN_VARIANT, ROOT, Harness
 
 SHOWS_ITS_SIDE = f"import os\nprint(os.environ.get('HARNESS_SIDE'))\n{PLAIN_VARIANT}"
@@ -90,6 +91,13 @@ def test_a_file_is_checked_there_and_a_second_command_sends_no_code(laptop, far)
     second = laptop("check", "--json", "--on", "emulator," + far.on("bare")[1])
     assert "Copied" not in second.stderr and code.stat().st_ino == stored
     assert second.status == 3 and "lacks numpy" in second.json["error"]
+
+
+@pytest.mark.slow
+def test_a_tilde_is_the_far_home_wherever_the_login_script_goes(laptop, far, sshd):
+    write_script(sshd / "home" / "my env" / "python", f'exec {far.python()} "$@"')
+    run = laptop("doctor", "--on", "ssh:box:~/my env/python")
+    assert run.status == 0, run.stdout
 
 
 @pytest.mark.slow
@@ -255,7 +263,8 @@ def test_a_machine_that_cannot_be_used_is_one_line(laptop, on, status, words):
     [
         ("box", None, "box", "python3"),
         ("root@127.0.0.1:2222", "2222", "root@127.0.0.1", "python3"),
-        ("//me@box:22:~/my env/bin/python", "22", "me@box", "'./my env/bin/python'"),
+        ("//me@box:22:~/my env/bin/python", "22", "me@box", "~/'my env/bin/python'"),
+        ("box:~me/bin/python", None, "box", "~me/bin/python"),
         ("me@[::1]:python3.12", None, "me@::1", "python3.12"),
     ],
 )

@@ -16,8 +16,12 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-# The argument of `python -c`. The first entry of sys.path is the far user's home folder.
-LAUNCHER = "import sys, json; del sys.path[0]; exec(json.loads(sys.stdin.buffer.readline()))"
+# The argument of `python -c`. It takes the working folder off sys.path, as a file of the far user's
+# could hide a standard module, and then runs `bundle.opening_line()`.
+LAUNCHER = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "exec(bytes.fromhex(sys.stdin.buffer.readline().split()[-1].decode()))"
+)
 OLDEST_PYTHON = (3, 11)
 # In case the link goes dead while the code is on its way.
 _TIMEOUT_S = 300

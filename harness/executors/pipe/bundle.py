@@ -1,7 +1,6 @@
 """The code that the far machine is sent, once for each version of the harness."""
 
 import io
-import json
 import re
 import zipfile
 from base64 import b64encode
@@ -20,9 +19,13 @@ _LEFT_BEHIND = re.compile(
 
 
 def opening_line() -> bytes:
-    """The program that `bootstrap.LAUNCHER` reads and runs."""
+    """The program that `bootstrap.LAUNCHER` reads and runs, in hex.
+
+    If a login script starts another shell in place of our command, that shell reads this line. It
+    must then run none of the program, and exit rather than wait for more.
+    """
     program = f"{Path(bootstrap.__file__).read_text()}\nmain({bootstrap.digest_of(_files())!r})"
-    return json.dumps(program).encode() + b"\n"
+    return f"exit # {program.encode().hex()}\n".encode()
 
 
 def archive_line() -> bytes:
