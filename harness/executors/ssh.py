@@ -24,6 +24,9 @@ _OPTIONS = (
     "ForwardAgent=no",
     "ForwardX11=no",
     "ClearAllForwardings=yes",
+    # A shared connection that is open is used, but none is opened: others would lose it when this
+    # command ends, and would inherit the settings above.
+    "ControlMaster=no",
     # A rented machine that has been stopped often does not answer at all.
     "ConnectTimeout=30",
 )

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 from base64 import b64decode
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -47,6 +47,12 @@ import subprocess, time
 subprocess.Popen(["setsid", "sleep", "600"])
 open({fifo!r}, "w").close()
 time.sleep(600)
+"""
+WAITS_ONCE = """\
+import os
+
+if os.path.exists({fifo!r}):
+    open({fifo!r}).read()
 """
 
 
@@ -183,6 +189,24 @@ def test_nothing_runs_there_after_the_command_is_interrupted(laptop, far, tmp_pa
         assert "Traceback" not in command.communicate()[1]
     wait_until_nothing_runs(far)
     assert not list((far.folder / "tmp").glob("harness-*"))
+
+
+@pytest.mark.slow
+def test_the_end_of_one_command_spares_another_on_a_shared_connection(laptop, far, tmp_path):
+    on = "--on", f"ssh:shared:{far.python()}"
+    laptop.configure(probes=None)
+    with ExitStack() as cleanup:
+        commands, gates = [], []
+        for name in ("first", "second"):
+            os.mkfifo(fifo := tmp_path / name)
+            laptop.add(f"{name}_v1", WAITS_ONCE.format(fifo=str(fifo)) + PLAIN_VARIANT)
+            commands.append(cleanup.enter_context(laptop.start("check", name, "--jobs", 1, *on)))
+            gates.append(cleanup.enter_context(fifo.open("w")))
+            fifo.unlink()
+        for command, gate in zip(commands, gates, strict=True):
+            gate.close()
+            output = command.communicate()
+            assert command.returncode == 0, output
 
 
 @pytest.mark.slow
