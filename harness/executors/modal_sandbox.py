@@ -12,8 +12,8 @@ from typing import Any
 from harness.core.errors import HarnessError, NoVerdict
 from harness.executors.executor import ExecutorOptions
 from harness.executors.pipe.bootstrap import LAUNCHER
-from harness.executors.pipe.command import last_line
 from harness.executors.pipe.executor import PipeExecutor
+from harness.executors.pipe.framing import last_line
 
 # The board's names, and Modal's. Without its `!`, an H100 may be swapped for an H200.
 GPUS = {"A100": "A100-80GB", "B200": "B200", "H100": "H100!", "L4": "L4", "T4": "T4"}
@@ -57,9 +57,8 @@ def open_executor(address: str, options: ExecutorOptions) -> Iterator[PipeExecut
         sandboxes.append(_SandboxPipe(modal, GPUS[gpu], options.rental.limit_s))
         return sandboxes[-1]
 
-    advice = "`modal setup` signs in, and modal.com/apps has the sandbox's log."
     try:
-        with closing(PipeExecutor("Modal", open_pipe, options, advice, IDLE_S)) as executor:
+        with closing(PipeExecutor("Modal", open_pipe, options, IDLE_S)) as executor:
             yield executor
     finally:
         used_s = math.ceil(sum(sandbox.lifetime_s for sandbox in sandboxes))
@@ -114,6 +113,9 @@ class _SandboxPipe:
         if self.lifetime_s >= self._limit_s - IDLE_S:
             return f"the sandbox has a limit of {self._limit_s} s: `rental_timeout` raises it"
         return said
+
+    def advice(self) -> str:
+        return "modal.com/apps has the sandbox's log."
 
     @contextmanager
     def _as_os_error(self) -> Iterator[None]:

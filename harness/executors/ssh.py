@@ -32,19 +32,14 @@ _OPTIONS = (
 )
 # `ssh` passes on the variables that match SendEnv, which on most systems names the locale.
 _WITHHELD = re.compile(r"POPCORN_\w+|LANG|LC_\w+", re.IGNORECASE)
+# Python's exit status after an error, and a shell's for a program that it cannot run or find.
+_PYTHON_FAILED = (1, 126, 127)
 
 
 def open_executor(address: str, options: ExecutorOptions) -> closing[PipeExecutor]:
     command = ssh_command(address)
     variables = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
-    advice = (
-        "It needs a working `ssh`, and Python 3.11 or newer with torch and Triton. "
-        "If those are in a virtual environment, use `--on ssh:HOST:/path/to/bin/python`. "
-        "`--on local` runs here instead."
-    )
-    return closing(
-        PipeExecutor(f"ssh:{address}", lambda: CommandPipe(command, variables), options, advice)
-    )
+    return closing(PipeExecutor(f"ssh:{address}", lambda: _SshPipe(command, variables), options))
 
 
 def ssh_command(address: str) -> list[str]:
@@ -62,3 +57,17 @@ def ssh_command(address: str) -> list[str]:
     python = (parts["home"] or "") + shlex.quote(parts["python"] or "python3")
     host = re.sub(r"[\[\]]", "", parts["host"])
     return ["ssh", *flags, "--", host, f"{python} -c {shlex.quote(LAUNCHER)}"]
+
+
+class _SshPipe(CommandPipe):
+    def advice(self) -> str:
+        if self.status == os.EX_CANTCREAT:
+            remedy = "Make room there, or set HARNESS_CACHE there to a folder that can be written."
+        elif self.status in _PYTHON_FAILED:
+            remedy = (
+                "Name a Python that has torch and Triton, as in "
+                "`--on ssh:HOST:/path/to/bin/python`."
+            )
+        else:
+            remedy = "Make sure that `ssh HOST echo ok` prints ok."
+        return f"{remedy} `--on local` runs here instead."

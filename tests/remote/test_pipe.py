@@ -11,6 +11,7 @@ from queue import SimpleQueue
 
 import pytest
 
+from harness.core.errors import NoVerdict
 from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import DescribeJob, Setup
 from harness.core.progress import Silent
@@ -42,10 +43,13 @@ class ScriptedPipe:
         self.output.put(None)
         return ""
 
+    def advice(self):
+        return ""
+
 
 def outcome_of(*lines, **setup):
     options = ExecutorOptions(Silent(), 1, Rental("H100", 60))
-    with closing(PipeExecutor("there", lambda: ScriptedPipe(*lines), options, "")) as executor:
+    with closing(PipeExecutor("there", lambda: ScriptedPipe(*lines), options)) as executor:
         [(_, outcome)] = executor.run_all([DescribeJob(Setup(False, **setup))])
     return outcome
 
@@ -74,6 +78,14 @@ def test_a_far_end_that_makes_no_sense_or_falls_silent_gives_no_verdict(lines, w
     assert verdict_of(findings) is Verdict.UNCHECKED and words in findings[0].message
 
 
+def test_a_far_end_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(connection, "HANDSHAKE_S", 0)
+    pipe = ScriptedPipe()
+    pipe.output.get()
+    with pytest.raises(NoVerdict, match="cannot start the harness on there: no answer"):
+        connection.Connection(pipe, "there")
+
+
 def test_a_slow_link_is_not_held_against_the_file():
     running = json.dumps({"stage": {"text": "calling it", "blame": "variant"}})
     state = encode("state", number=0, state={"elapsed_s": 1, "report_json": running})
@@ -87,7 +99,7 @@ def test_a_slow_link_is_not_held_against_the_file():
     pipe = Slow(state, encode("exit", number=0, exit={"status": 0, "report_json": FINISHED}))
     pipe.send = lambda data, send=pipe.send: (sent.append(data), send(data))
     sent, options = [], ExecutorOptions(Silent(), 1, Rental("H100", 60))
-    with closing(PipeExecutor("there", lambda: pipe, options, "")) as executor:
+    with closing(PipeExecutor("there", lambda: pipe, options)) as executor:
         list(executor.run_all([DescribeJob(Setup(False, timeout_s=0.01))]))
     assert not any(b'"type": "stop"' in line for line in sent)
 

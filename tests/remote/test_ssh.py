@@ -162,7 +162,7 @@ def test_a_fault_there_is_unchecked_and_keeps_the_rounds_that_ended(timed, far, 
     run = harness("bench", "--official", "--rounds", 5, "--json", *far.on())
     result = run.results["hit_v1"]
     assert (run.status, result["verdict"], run.json["winner"]) == (3, "unchecked", None)
-    assert words in messages(result)
+    assert words in messages(result) and "Have fun" not in messages(result)
     assert (result["rounds"], result["score_ns"]) == (2, pytest.approx(1000))
     [listed] = harness("list", "--json").json["variants"]
     assert (listed["verdict"], listed["best"]["score_ns"]) == ("pass", pytest.approx(1000))
@@ -174,6 +174,7 @@ def test_a_disk_with_no_room_for_the_harness_is_no_verdict(laptop, far):
     laptop.add("plain_v1")
     run = laptop("check", "--json", *far.on(before="ulimit -f 1"))
     assert run.status == 3 and "cannot store the harness" in run.json["error"]
+    assert "HARNESS_CACHE" in run.json["error"]
     assert not list((far.cache / "code").iterdir())
 
 
@@ -270,8 +271,9 @@ def test_doctor_says_what_is_there_and_damaged_code_is_sent_again(laptop, far):
 @pytest.mark.parametrize(
     ("on", "status", "words"),
     [
-        ("ssh:closed", 3, "Connection refused"),
+        ("ssh:closed", 3, "Connection refused. Make sure that `ssh"),
         ("ssh:box:/no/python", 3, "/no/python"),
+        ("ssh:box:/no/python", 3, "Name a Python"),
         ("ssh:", 2, "is not an SSH address"),
         ("ssh:box,modal", 2, "more than one machine"),
     ],
@@ -280,6 +282,21 @@ def test_a_machine_that_cannot_be_used_is_one_line(laptop, on, status, words):
     laptop.add("plain_v1")
     run = laptop("check", "--json", "--on", on)
     assert run.status == status and words in run.json["error"], run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo; echo 'Please log in as ubuntu.'; exit 142", "Please log in as ubuntu."),
+        ("exec sh", "`ssh HOST echo ok`"),
+    ],
+)
+def test_a_login_that_never_runs_our_command_is_an_error(laptop, far, login_script, script, words):
+    login_script.write_text(script)
+    laptop.add("plain_v1")
+    run = laptop("check", "--json", *far.on())
+    assert run.status == 3 and words in run.json["error"], run.stderr
 
 
 @pytest.mark.parametrize(

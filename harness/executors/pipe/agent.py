@@ -21,7 +21,7 @@ from typing import NoReturn
 
 from harness.core.jobs import Job, SweepJob
 from harness.executors.fork_server import warm_up
-from harness.executors.pipe.framing import HEARTBEAT_S, SILENCE_S, encode, split_lines
+from harness.executors.pipe.framing import HEARTBEAT_S, SILENCE_S, STARTED, encode, split_lines
 from harness.executors.process import WorkerProcess, WorkerState, has_gpu_driver, usable_cores
 from harness.worker.process.cache_folder import cache_in_use
 
@@ -43,6 +43,7 @@ class _Agent:
         self._stops: dict[int, threading.Event] = {}
 
     def serve(self) -> None:
+        os.write(sys.stderr.fileno(), STARTED)
         print(flush=True)  # a login script may have printed half a line
         self._send(
             "ready",

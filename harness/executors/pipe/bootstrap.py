@@ -53,7 +53,8 @@ def main(digest: str) -> None:
         if digest_of(files_under(code, code)) != digest:
             _receive(code, digest)
     except OSError as fault:
-        sys.exit(f"cannot store the harness in {cache}: {fault.strerror or fault}")
+        sys.stderr.write(f"cannot store the harness in {cache}: {fault.strerror or fault}\n")
+        sys.exit(os.EX_CANTCREAT)
     signal.alarm(0)
     sys.path.insert(0, str(code))
     inherited = os.environ.get("PYTHONPATH")

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from harness.executors.pipe.framing import last_line
+
 # How long the far end gets to tidy up, once its input has ended.
 EXIT_S = 3
 
@@ -23,6 +25,10 @@ class CommandPipe:
         )
         assert self._process.stdin and self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
 
     def send(self, data: bytes) -> None:
         unsent = memoryview(data)
@@ -46,7 +52,3 @@ class CommandPipe:
         with self._stderr as stderr:
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 1_000))
             return last_line(stderr.read())
-
-
-def last_line(output: bytes) -> str:
-    return output.decode(errors="replace").strip().rpartition("\n")[2]

@@ -19,11 +19,13 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from harness.core.errors import NoVerdict
 from harness.core.jobs import Job
 from harness.executors.pipe.bundle import archive_line, opening_line
-from harness.executors.pipe.framing import HEARTBEAT_S, SILENCE_S, encode, split_lines
+from harness.executors.pipe.framing import HEARTBEAT_S, SILENCE_S, encode, last_line, split_lines
 from harness.executors.process import POLL_S, WorkerExit, WorkerState
 
 # Every Python that the harness supports can read this protocol.
 _PICKLE_PROTOCOL = 5
+# The two minutes that sshd allows for typing a password, and one more for sending the code.
+HANDSHAKE_S = 180
 
 
 class Pipe(Protocol):
@@ -36,6 +38,9 @@ class Pipe(Protocol):
 
     def close(self) -> str:
         """End the process. Returns the last line of its standard error."""
+
+    def advice(self) -> str:
+        """What to tell the user, once it is closed, if the agent never started."""
 
 
 class _Message(BaseModel):
@@ -74,11 +79,13 @@ _NEWS: TypeAdapter[_State | _Exit] = TypeAdapter(
 
 
 class Connection:
-    def __init__(self, pipe: Pipe, name: str, advice: str) -> None:
-        """Start the agent. `advice` is what to tell the user if that fails."""
+    def __init__(self, pipe: Pipe, name: str) -> None:
+        """Start the agent."""
         self._pipe, self._name = pipe, name
-        # Why no more jobs can be run. Empty while they can.
-        self.fault = ""
+        # Why it was closed, which may be unknown. None while it is open.
+        self._cause: str | None = None
+        # The last thing that a login script printed on standard output.
+        self._login_output = ""
         self.sent_code = False
         self._closing = threading.Lock()
         self._last_heard = time.monotonic()
@@ -86,16 +93,31 @@ class Connection:
         self._outbox: SimpleQueue[bytes] = SimpleQueue()
         self._numbers = itertools.count()
         self.workers: dict[int, RemoteWorker] = {}
+        timer = threading.Timer(HANDSHAKE_S, self.close, [f"no answer in {HANDSHAKE_S} s"])
+        timer.start()
         try:
             self.machine = self._handshake()
         except OSError as fault:
-            cause = (pipe.close() or str(fault)).rstrip(".")
-            raise NoVerdict(f"cannot start the harness on {name}: {cause}. {advice}") from fault
+            self.close()
+            message = f"cannot start the harness on {name}: {self._cause or fault}."
+            if self._login_output:
+                message += f' Its login printed "{self._login_output}".'
+            raise NoVerdict(f"{message} {pipe.advice()}") from fault
         except BaseException:
-            pipe.close()
+            self.close()
             raise
+        finally:
+            timer.cancel()
         for loop in (self._read, self._write):
             threading.Thread(target=loop, daemon=True).start()
+
+    @property
+    def fault(self) -> str:
+        """Why no more jobs can be run. Empty while they can."""
+        if self._cause is None:
+            return ""
+        lost = f"the connection to {self._name} was lost"
+        return f"{lost} ({self._cause})" if self._cause else lost
 
     def start(self, job: Job) -> "RemoteWorker":
         number = next(self._numbers)
@@ -119,19 +141,22 @@ class Connection:
         with self._closing:
             if not self.fault:
                 said = self._pipe.close()
-                self.fault = f"the connection to {self._name} was lost"
-                if cause or said:
-                    self.fault += f" ({(cause or said).rstrip('.')})"
+                self._cause = (cause or said).rstrip(".")
 
     def _handshake(self) -> Ready:
-        self._pipe.send(opening_line())
+        with suppress(BrokenPipeError):  # what it printed may say why it has ended
+            self._pipe.send(opening_line())
         for line in self._lines:
-            with suppress(ValidationError):  # login scripts print things too
+            try:
                 greeting = _GREETING.validate_json(line)
-                if isinstance(greeting, Ready):
-                    return greeting
-                self._pipe.send(archive_line())
-                self.sent_code = True
+            except ValidationError:
+                self._login_output = last_line(line)[:200] or self._login_output
+                continue
+            if isinstance(greeting, Ready):
+                return greeting
+            self._login_output = ""  # the login has worked
+            self._pipe.send(archive_line())
+            self.sent_code = True
         raise OSError("the connection closed")
 
     def _chunks(self) -> Iterator[bytes]:

@@ -24,15 +24,14 @@ class PipeExecutor(PoolExecutor):
         name: str,
         open_pipe: Callable[[], Pipe],
         options: ExecutorOptions,
-        advice: str,
         idle_limit_s: float | None = None,
     ) -> None:
-        """The pipe is opened when it is first needed. `advice` is shown if that fails.
+        """The pipe is opened when it is first needed.
 
         With `idle_limit_s`, it is closed after so long without a job, and opened again later.
         """
         super().__init__(options.workers, options.progress)
-        self._name, self._open_pipe, self._advice = name, open_pipe, advice
+        self._name, self._open_pipe = name, open_pipe
         self._idle_limit_s = idle_limit_s
         self._idle_timer: threading.Timer | None = None
         # How many `_connected` blocks are open.
@@ -48,7 +47,8 @@ class PipeExecutor(PoolExecutor):
         if machine.missing:
             raise NoVerdict(
                 f"{machine.python} on {self._name} has no {' and no '.join(machine.missing)}. "
-                f"{self._advice}"
+                "Install what is missing there, or name another Python, as in "
+                "`--on ssh:HOST:/path/to/bin/python`."
             )
         if machine.has_gpu_driver and not self._gpu:
             with self._connected():
@@ -103,7 +103,7 @@ class PipeExecutor(PoolExecutor):
     def _connect(self) -> Connection:
         self._progress.step("")  # ssh may ask for a password on the terminal
         self._progress.note(f"Running on {self._name}.")
-        connection = self._connection = Connection(self._open_pipe(), self._name, self._advice)
+        connection = self._connection = Connection(self._open_pipe(), self._name)
         self._machine = connection.machine
         if connection.sent_code:
             self._progress.note(f"Copied this version of the harness to {self._name}.")

@@ -10,6 +10,8 @@ from harness.core.jobs import MAX_RETURNED_BYTES
 HEARTBEAT_S = 2
 # After this long with no byte from the other end, the link is taken for dead.
 SILENCE_S = 60
+# The agent writes this to standard error when it starts. What came before is the login's greeting.
+STARTED = b"\0"
 # Base64 adds a third to the files that a job returns, and the rest is for its report.
 MAX_LINE_BYTES = 2 * MAX_RETURNED_BYTES
 
@@ -30,3 +32,8 @@ def split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
         line += rest
         if len(line) > MAX_LINE_BYTES:
             raise OSError(f"a message was longer than {MAX_LINE_BYTES // 10**6} MB")
+
+
+def last_line(output: bytes) -> str:
+    """The end of what the far side printed, which is the likeliest cause of a fault."""
+    return output.rpartition(STARTED)[2].decode(errors="replace").strip().rpartition("\n")[2]
