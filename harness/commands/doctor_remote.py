@@ -6,6 +6,7 @@ from harness.commands.doctor import Health, Item
 from harness.core.errors import NoVerdict
 from harness.core.progress import Progress
 from harness.executors.executor import Executor, ExecutorOptions, Rental, software_of
+from harness.executors.libraries import upgrade_advice
 from harness.executors.table import open_executor
 from harness.workspace.folder import find_root, find_workspace
 
@@ -21,7 +22,7 @@ _OPTIONAL = {
     "nvcc": "Files with CUDA C++ need it. Install the CUDA toolkit, or set CUDA_HOME.",
     "c++": "Files with C++ extensions need it: apt-get install g++",
     "ncu": "Nsight Compute reads a GPU's counters. It comes with the CUDA toolkit.",
-    "clang": "Only the emulator needs it, for files with HIP, CUDA C++ or assembly.",
+    "clang": "Only the emulator needs it, for files with HIP or AMD assembly.",
     "cache": "",
 }
 
@@ -41,7 +42,7 @@ def _items(executor: Executor) -> list[Item]:
 
     def items(pieces: dict[str, str], if_absent: Health) -> list[Item]:
         return [
-            Item(name, Health.OK, found[name])
+            _installed(name, found[name])
             if name in found
             else Item(name, if_absent, "not installed", advice)
             for name, advice in pieces.items()
@@ -52,6 +53,11 @@ def _items(executor: Executor) -> list[Item]:
         *([_gpu(executor)] if found.keys() >= _NEEDED.keys() else []),
         *items(_OPTIONAL, Health.MISSING),
     ]
+
+
+def _installed(name: str, found: str) -> Item:
+    advice = upgrade_advice(name, found)
+    return Item(name, Health.BROKEN if advice else Health.OK, found, advice)
 
 
 def _gpu(executor: Executor) -> Item:

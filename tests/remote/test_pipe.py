@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import sys
+import tomllib
 from base64 import b64encode
 from contextlib import closing
 from queue import SimpleQueue
@@ -16,11 +17,13 @@ from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import DescribeJob, Setup
 from harness.core.progress import Silent
 from harness.executors.executor import ExecutorOptions, Rental
+from harness.executors.libraries import OLDEST_RELEASES, upgrade_advice
 from harness.executors.pipe import connection
 from harness.executors.pipe.executor import PipeExecutor
 from harness.executors.pipe.framing import encode
+from tests.support.workspaces import ROOT
 
-READY = encode("ready", python="python", missing=[], cores=1, has_gpu_driver=False)
+READY = encode("ready", python="python", versions={}, cores=1, has_gpu_driver=False)
 FINISHED = json.dumps({"finished": True})
 
 
@@ -117,3 +120,14 @@ def test_a_gpu_job_imports_nothing_that_torch_and_triton_do_not_bring(far):
     program = "; ".join(f"import harness.{name}" for name in modules)
     run = subprocess.run([far.python("bare"), "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_a_far_library_is_too_old_only_if_pip_would_refuse_it_here():
+    required = " ".join(
+        tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    )
+    for name, (major, minor) in OLDEST_RELEASES.items():
+        assert f" {name}>={major}.{minor}," in required or f" {name}=={major}.{minor}." in required
+    assert upgrade_advice("torch", "2.9.1+cu128")
+    for version in ("2.10.0a0+b558c98.nv25.11", "3.0", "of unknown version"):
+        assert not upgrade_advice("torch", version)

@@ -268,6 +268,16 @@ def test_doctor_says_what_is_there_and_damaged_code_is_sent_again(laptop, far):
 
 
 @pytest.mark.slow
+def test_a_triton_that_is_too_old_is_named(laptop, far, tmp_path):
+    (record := tmp_path / "old" / "triton-3.1.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: triton\nVersion: 3.1.0\n")
+    run = laptop("doctor", "--json", *far.on(before=f"PYTHONPATH={record.parent}:$PYTHONPATH"))
+    broken = [item["name"] for item in run.json["items"] if item["health"] == "broken"]
+    assert (run.status, broken) == (1, ["triton"])
+    assert "has triton 3.1.0. The harness needs 3.6 or newer" in run.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("on", "status", "words"),
     [

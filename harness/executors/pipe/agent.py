@@ -15,15 +15,16 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
 from harness.core.jobs import Job, SweepJob
 from harness.executors.fork_server import warm_up
+from harness.executors.libraries import OLDEST_RELEASES
 from harness.executors.pipe.framing import HEARTBEAT_S, SILENCE_S, STARTED, encode, split_lines
 from harness.executors.process import WorkerProcess, WorkerState, has_gpu_driver, usable_cores
 from harness.worker.process.cache_folder import cache_in_use
+from harness.worker.process.software import module_version
 
 # A worker's report can change hundreds of times a second. It is relayed at most this often.
 UPDATE_S = 0.2
@@ -48,7 +49,7 @@ class _Agent:
         self._send(
             "ready",
             python=sys.executable,
-            missing=[name for name in ("torch", "triton") if not find_spec(name)],
+            versions={name: module_version(name) for name in OLDEST_RELEASES},
             cores=usable_cores(),
             has_gpu_driver=has_gpu_driver(),
         )

@@ -54,8 +54,8 @@ class _NeedCode(_Message):
 class Ready(_Message):
     type: Literal["ready"]
     python: str
-    # Which of torch and Triton are not installed.
-    missing: list[str]
+    # Of torch and Triton. None if it is not installed.
+    versions: dict[str, str | None]
     cores: int = Field(ge=1, le=4096)
     has_gpu_driver: bool
 

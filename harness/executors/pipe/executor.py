@@ -13,6 +13,7 @@ from harness.core.errors import NoVerdict
 from harness.core.jobs import FoundGpu, Job, Outcome
 from harness.core.progress import Progress
 from harness.executors.executor import Comparison, ExecutorOptions, Observer
+from harness.executors.libraries import upgrade_advice
 from harness.executors.pipe.connection import Connection, Pipe, Ready
 from harness.executors.pool import PoolExecutor
 from harness.executors.process import Worker
@@ -44,9 +45,9 @@ class PipeExecutor(PoolExecutor):
         if (connection := self._connection) and connection.fault:  # `--watch` asks at each save
             self.close()
         machine = self._facts()
-        if machine.missing:
+        if missing := [name for name, version in machine.versions.items() if not version]:
             raise NoVerdict(
-                f"{machine.python} on {self._name} has no {' and no '.join(machine.missing)}. "
+                f"{machine.python} on {self._name} has no {' and no '.join(missing)}. "
                 "Install what is missing there, or name another Python, as in "
                 "`--on ssh:HOST:/path/to/bin/python`."
             )
@@ -107,6 +108,9 @@ class PipeExecutor(PoolExecutor):
         self._machine = connection.machine
         if connection.sent_code:
             self._progress.note(f"Copied this version of the harness to {self._name}.")
+        for library, version in connection.machine.versions.items():
+            if version and (advice := upgrade_advice(library, version)):
+                self._progress.note(f"{self._name} has {library} {version}. {advice}")
         if self._gpu:
             self._require_same_gpu(self._gpu)
         return connection
