@@ -16,6 +16,7 @@ from harness.core.variant import digest_of
 from harness.executors.ssh import ssh_command
 from harness.ledger.checks import find_checks
 from harness.places.context import open_context
+from tests.commands.test_watch import read_until, save_by_renaming
 from tests.loopback import CLI_ID, Board, serve, write_id
 from tests.support.far_machine import write_script
 from tests.support.workspaces import PLAIN_VARIANT, ROOT, Harness
@@ -167,6 +168,22 @@ def test_a_fault_there_is_unchecked_and_keeps_the_rounds_that_ended(timed, far, 
     [listed] = harness("list", "--json").json["variants"]
     assert (listed["verdict"], listed["best"]["score_ns"]) == ("pass", pytest.approx(1000))
     wait_until_nothing_runs(far)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["auto", "emulator"])
+def test_watch_connects_again_after_a_dropped_connection(laptop, far, sshd, place):
+    ssh_pid = f"int(open({str(sshd / 'ssh.pid')!r}).read())"
+    drops = f"import os, signal\nos.kill({ssh_pid}, signal.SIGKILL)\nsignal.pause()\n"
+    path = laptop.add("plain_v1", drops + PLAIN_VARIANT)
+    laptop.configure(probes=None)
+    with laptop.start("check", "--watch", "--jobs", 1, "--on", f"{place},{far.on()[1]}") as command:
+        try:
+            assert "was lost" in " ".join(read_until(command, "Waiting"))
+            save_by_renaming(path, PLAIN_VARIANT)
+            assert read_until(command, "Waiting")[-2].startswith("plain_v1: pass")
+        finally:
+            command.terminate()
 
 
 @pytest.mark.slow
