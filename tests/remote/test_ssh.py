@@ -95,6 +95,7 @@ def test_a_file_is_checked_there_and_a_second_command_sends_no_code(laptop, far)
 
     [code] = (far.cache / "code").iterdir()
     stored = code.stat().st_ino
+    (code / "harness/__pycache__/__init__.cpython-311.pyc.1234").write_text("half written")
     second = laptop("check", "--json", "--on", "emulator," + far.on("bare")[1])
     assert "Copied" not in second.stderr and code.stat().st_ino == stored
     assert second.status == 3 and "lacks numpy" in second.json["error"]

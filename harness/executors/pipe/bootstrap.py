@@ -28,9 +28,14 @@ _TIMEOUT_S = 300
 
 
 def files_under(root: Path, folder: Path) -> "dict[str, bytes]":
-    """The contents of the files in `folder`, by their paths from `root`."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    """The contents of the files in `folder`, by their paths from `root`.
+
+    Python's own cache is left out, with the temporary files that another command is writing to it.
+    """
+    paths = (path for path in folder.rglob("*") if path.parent.name != "__pycache__")
+    return {
+        path.relative_to(root).as_posix(): path.read_bytes() for path in paths if path.is_file()
+    }
 
 
 def digest_of(files: "dict[str, bytes]") -> str:
