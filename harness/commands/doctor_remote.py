@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.commands.doctor import Health, Item
+from harness.commands.doctor import Health, Item, cache_item
 from harness.core.errors import NoVerdict
 from harness.core.progress import Progress
 from harness.executors.executor import Executor, ExecutorOptions, Rental, software_of
@@ -23,7 +23,6 @@ _OPTIONAL = {
     "c++": "Files with C++ extensions need it: apt-get install g++",
     "ncu": "Nsight Compute reads a GPU's counters. It comes with the CUDA toolkit.",
     "clang": "Only the emulator needs it, for files with HIP or AMD assembly.",
-    "cache": "",
 }
 
 
@@ -52,6 +51,7 @@ def _items(executor: Executor) -> list[Item]:
         *items(_NEEDED, Health.BROKEN),
         *([_gpu(executor)] if found.keys() >= _NEEDED.keys() else []),
         *items(_OPTIONAL, Health.MISSING),
+        cache_item(found.get("cache", "")),
     ]
 
 

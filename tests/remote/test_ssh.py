@@ -286,6 +286,21 @@ def test_doctor_says_what_is_there_and_damaged_code_is_sent_again(laptop, far):
 
 
 @pytest.mark.slow
+def test_doctor_finds_a_cache_that_cannot_be_written_here_or_there(laptop, far):
+    # The code is stored first, and only the workers are given the other folder.
+    assert laptop("doctor", *far.on()).status == 0
+    [code] = (far.cache / "code").iterdir()
+    agent = "from harness.executors.pipe.agent import serve; input(); serve()"
+    variables = f"HARNESS_CACHE=/proc/none PYTHONPATH={code}:$PYTHONPATH"
+    there = far.on(before=f"export {variables}; set -- -P -c '{agent}'")
+    laptop.variables["HARNESS_CACHE"] = "/proc/none"
+    for on in ((), there):
+        run = laptop("doctor", "--json", *on)
+        [cache] = [item for item in run.json["items"] if item["name"] == "cache"]
+        assert (run.status, cache["health"]) == (1, "broken")
+
+
+@pytest.mark.slow
 def test_a_triton_that_is_too_old_is_named(laptop, far, tmp_path):
     (record := tmp_path / "old" / "triton-3.1.0.dist-info").mkdir(parents=True)
     (record / "METADATA").write_text("Name: triton\nVersion: 3.1.0\n")

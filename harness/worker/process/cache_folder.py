@@ -10,6 +10,7 @@ import math
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ DEFAULT_CAP_GB = 5
 # by a hash, in these subfolders, are ever counted or removed.
 KINDS = ("code", "hip", "hopper", "nvcc", "objects", "pch", "ptx-kernel", "ptx-runtime", "triton")
 _HASHED_NAME = re.compile(r"[0-9a-f]{16}|[A-Z2-7]{52}")
+# In the description of a cache that is of no use, which `doctor` may get from another machine.
+UNWRITABLE = "cannot be written"
 _LOCK_FILE = ".in-use"
 # Each entry's time of change and size, so that only new entries have to be measured.
 _SIZES_FILE = ".sizes.json"
@@ -37,6 +40,12 @@ def cap_bytes() -> int:
 
 def describe_cache() -> str:
     folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(b"x")
+    except OSError as fault:
+        return f"{UNWRITABLE} ({fault.strerror}), in {folder}"
     size = sum(size for _, size in _measure(folder).values())
     return f"{size / 10**9:.2f} GB of {cap_bytes() / 10**9:g} GB, in {folder}"
 
