@@ -5,6 +5,7 @@ import logging
 import pickle
 import socket
 import sys
+import textwrap
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -238,4 +239,4 @@ def _require_listener(address: str) -> None:
 
 
 def _one_line(fault: BaseException) -> str:
-    return " ".join(f"{type(fault).__name__}: {fault}".split())[:300].rstrip(".") + "."
+    return textwrap.shorten(f"{type(fault).__name__}: {fault}", 300).rstrip(".") + "."

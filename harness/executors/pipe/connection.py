@@ -94,8 +94,8 @@ class Connection:
         self._numbers = itertools.count()
         self.workers: dict[int, RemoteWorker] = {}
         timer = threading.Timer(HANDSHAKE_S, self.close, [f"no answer in {HANDSHAKE_S} s"])
-        timer.start()
         try:
+            timer.start()
             self.machine = self._handshake()
         except OSError as fault:
             self.close()
