@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from harness.commands.doctor import Health, Item
+from harness.commands.doctor import Health, Item, cache_item
 from harness.core.errors import NoVerdict
 from harness.core.progress import Progress
 from harness.executors.executor import Executor, ExecutorOptions, Rental, software_of
+from harness.executors.libraries import upgrade_advice
 from harness.executors.table import open_executor
 from harness.workspace.folder import find_root, find_workspace
 
@@ -21,8 +22,7 @@ _OPTIONAL = {
     "nvcc": "Files with CUDA C++ need it. Install the CUDA toolkit, or set CUDA_HOME.",
     "c++": "Files with C++ extensions need it: apt-get install g++",
     "ncu": "Nsight Compute reads a GPU's counters. It comes with the CUDA toolkit.",
-    "clang": "Only the emulator needs it, for files with HIP, CUDA C++ or assembly.",
-    "cache": "",
+    "clang": "Only the emulator needs it, for files with HIP or AMD assembly.",
 }
 
 
@@ -41,7 +41,7 @@ def _items(executor: Executor) -> list[Item]:
 
     def items(pieces: dict[str, str], if_absent: Health) -> list[Item]:
         return [
-            Item(name, Health.OK, found[name])
+            _installed(name, found[name])
             if name in found
             else Item(name, if_absent, "not installed", advice)
             for name, advice in pieces.items()
@@ -51,7 +51,13 @@ def _items(executor: Executor) -> list[Item]:
         *items(_NEEDED, Health.BROKEN),
         *([_gpu(executor)] if found.keys() >= _NEEDED.keys() else []),
         *items(_OPTIONAL, Health.MISSING),
+        cache_item(found.get("cache", "")),
     ]
+
+
+def _installed(name: str, found: str) -> Item:
+    advice = upgrade_advice(name, found)
+    return Item(name, Health.BROKEN if advice else Health.OK, found, advice)
 
 
 def _gpu(executor: Executor) -> Item:

@@ -5,21 +5,25 @@ import os
 import select
 import subprocess
 import sys
+import tomllib
 from base64 import b64encode
 from contextlib import closing
 from queue import SimpleQueue
 
 import pytest
 
+from harness.core.errors import NoVerdict
 from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import DescribeJob, Setup
 from harness.core.progress import Silent
 from harness.executors.executor import ExecutorOptions, Rental
+from harness.executors.libraries import OLDEST_RELEASES, upgrade_advice
 from harness.executors.pipe import connection
 from harness.executors.pipe.executor import PipeExecutor
 from harness.executors.pipe.framing import encode
+from tests.support.workspaces import ROOT
 
-READY = encode("ready", python="python", missing=[], cores=1, has_gpu_driver=False)
+READY = encode("ready", python="python", versions={}, cores=1, has_gpu_driver=False)
 FINISHED = json.dumps({"finished": True})
 
 
@@ -42,10 +46,13 @@ class ScriptedPipe:
         self.output.put(None)
         return ""
 
+    def advice(self):
+        return ""
+
 
 def outcome_of(*lines, **setup):
     options = ExecutorOptions(Silent(), 1, Rental("H100", 60))
-    with closing(PipeExecutor("there", lambda: ScriptedPipe(*lines), options, "")) as executor:
+    with closing(PipeExecutor("there", lambda: ScriptedPipe(*lines), options)) as executor:
         [(_, outcome)] = executor.run_all([DescribeJob(Setup(False, **setup))])
     return outcome
 
@@ -74,6 +81,14 @@ def test_a_far_end_that_makes_no_sense_or_falls_silent_gives_no_verdict(lines, w
     assert verdict_of(findings) is Verdict.UNCHECKED and words in findings[0].message
 
 
+def test_a_far_end_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(connection, "HANDSHAKE_S", 0)
+    pipe = ScriptedPipe()
+    pipe.output.get()
+    with pytest.raises(NoVerdict, match="cannot start the harness on there: no answer"):
+        connection.Connection(pipe, "there")
+
+
 def test_a_slow_link_is_not_held_against_the_file():
     running = json.dumps({"stage": {"text": "calling it", "blame": "variant"}})
     state = encode("state", number=0, state={"elapsed_s": 1, "report_json": running})
@@ -87,7 +102,7 @@ def test_a_slow_link_is_not_held_against_the_file():
     pipe = Slow(state, encode("exit", number=0, exit={"status": 0, "report_json": FINISHED}))
     pipe.send = lambda data, send=pipe.send: (sent.append(data), send(data))
     sent, options = [], ExecutorOptions(Silent(), 1, Rental("H100", 60))
-    with closing(PipeExecutor("there", lambda: pipe, options, "")) as executor:
+    with closing(PipeExecutor("there", lambda: pipe, options)) as executor:
         list(executor.run_all([DescribeJob(Setup(False, timeout_s=0.01))]))
     assert not any(b'"type": "stop"' in line for line in sent)
 
@@ -105,3 +120,14 @@ def test_a_gpu_job_imports_nothing_that_torch_and_triton_do_not_bring(far):
     program = "; ".join(f"import harness.{name}" for name in modules)
     run = subprocess.run([far.python("bare"), "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_a_far_library_is_too_old_only_if_pip_would_refuse_it_here():
+    required = " ".join(
+        tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    )
+    for name, (major, minor) in OLDEST_RELEASES.items():
+        assert f" {name}>={major}.{minor}," in required or f" {name}=={major}.{minor}." in required
+    assert upgrade_advice("torch", "2.9.1+cu128")
+    for version in ("2.10.0a0+b558c98.nv25.11", "3.0", "of unknown version"):
+        assert not upgrade_advice("torch", version)

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 from base64 import b64decode
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -16,7 +16,9 @@ from harness.core.variant import digest_of
 from harness.executors.ssh import ssh_command
 from harness.ledger.checks import find_checks
 from harness.places.context import open_context
+from tests.commands.test_watch import read_until, save_by_renaming
 from tests.loopback import CLI_ID, Board, serve, write_id
+from tests.support.far_machine import write_script
 from tests.support.workspaces import PLAIN_VARIANT, ROOT, Harness
 
 SHOWS_ITS_SIDE = f"import os\nprint(os.environ.get('HARNESS_SIDE'))\n{PLAIN_VARIANT}"
@@ -46,6 +48,12 @@ import subprocess, time
 subprocess.Popen(["setsid", "sleep", "600"])
 open({fifo!r}, "w").close()
 time.sleep(600)
+"""
+WAITS_ONCE = """\
+import os
+
+if os.path.exists({fifo!r}):
+    open({fifo!r}).read()
 """
 
 
@@ -87,9 +95,17 @@ def test_a_file_is_checked_there_and_a_second_command_sends_no_code(laptop, far)
 
     [code] = (far.cache / "code").iterdir()
     stored = code.stat().st_ino
+    (code / "harness/__pycache__/__init__.cpython-311.pyc.1234").write_text("half written")
     second = laptop("check", "--json", "--on", "emulator," + far.on("bare")[1])
     assert "Copied" not in second.stderr and code.stat().st_ino == stored
     assert second.status == 3 and "lacks numpy" in second.json["error"]
+
+
+@pytest.mark.slow
+def test_a_tilde_is_the_far_home_wherever_the_login_script_goes(laptop, far, sshd):
+    write_script(sshd / "home" / "my env" / "python", f'exec {far.python()} "$@"')
+    run = laptop("doctor", "--on", "ssh:box:~/my env/python")
+    assert run.status == 0, run.stdout
 
 
 @pytest.mark.slow
@@ -148,7 +164,7 @@ def test_a_fault_there_is_unchecked_and_keeps_the_rounds_that_ended(timed, far, 
     run = harness("bench", "--official", "--rounds", 5, "--json", *far.on())
     result = run.results["hit_v1"]
     assert (run.status, result["verdict"], run.json["winner"]) == (3, "unchecked", None)
-    assert words in messages(result)
+    assert words in messages(result) and "Have fun" not in messages(result)
     assert (result["rounds"], result["score_ns"]) == (2, pytest.approx(1000))
     [listed] = harness("list", "--json").json["variants"]
     assert (listed["verdict"], listed["best"]["score_ns"]) == ("pass", pytest.approx(1000))
@@ -156,10 +172,27 @@ def test_a_fault_there_is_unchecked_and_keeps_the_rounds_that_ended(timed, far, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("place", ["auto", "emulator"])
+def test_watch_connects_again_after_a_dropped_connection(laptop, far, sshd, place):
+    ssh_pid = f"int(open({str(sshd / 'ssh.pid')!r}).read())"
+    drops = f"import os, signal\nos.kill({ssh_pid}, signal.SIGKILL)\nsignal.pause()\n"
+    path = laptop.add("plain_v1", drops + PLAIN_VARIANT)
+    laptop.configure(probes=None)
+    with laptop.start("check", "--watch", "--jobs", 1, "--on", f"{place},{far.on()[1]}") as command:
+        try:
+            assert "was lost" in " ".join(read_until(command, "Waiting"))
+            save_by_renaming(path, PLAIN_VARIANT)
+            assert read_until(command, "Waiting")[-2].startswith("plain_v1: pass")
+        finally:
+            command.terminate()
+
+
+@pytest.mark.slow
 def test_a_disk_with_no_room_for_the_harness_is_no_verdict(laptop, far):
     laptop.add("plain_v1")
     run = laptop("check", "--json", *far.on(before="ulimit -f 1"))
     assert run.status == 3 and "cannot store the harness" in run.json["error"]
+    assert "HARNESS_CACHE" in run.json["error"]
     assert not list((far.cache / "code").iterdir())
 
 
@@ -175,6 +208,24 @@ def test_nothing_runs_there_after_the_command_is_interrupted(laptop, far, tmp_pa
         assert "Traceback" not in command.communicate()[1]
     wait_until_nothing_runs(far)
     assert not list((far.folder / "tmp").glob("harness-*"))
+
+
+@pytest.mark.slow
+def test_the_end_of_one_command_spares_another_on_a_shared_connection(laptop, far, tmp_path):
+    on = "--on", f"ssh:shared:{far.python()}"
+    laptop.configure(probes=None)
+    with ExitStack() as cleanup:
+        commands, gates = [], []
+        for name in ("first", "second"):
+            os.mkfifo(fifo := tmp_path / name)
+            laptop.add(f"{name}_v1", WAITS_ONCE.format(fifo=str(fifo)) + PLAIN_VARIANT)
+            commands.append(cleanup.enter_context(laptop.start("check", name, "--jobs", 1, *on)))
+            gates.append(cleanup.enter_context(fifo.open("w")))
+            fifo.unlink()
+        for command, gate in zip(commands, gates, strict=True):
+            gate.close()
+            output = command.communicate()
+            assert command.returncode == 0, output
 
 
 @pytest.mark.slow
@@ -235,11 +286,37 @@ def test_doctor_says_what_is_there_and_damaged_code_is_sent_again(laptop, far):
 
 
 @pytest.mark.slow
+def test_doctor_finds_a_cache_that_cannot_be_written_here_or_there(laptop, far):
+    # The code is stored first, and only the workers are given the other folder.
+    assert laptop("doctor", *far.on()).status == 0
+    [code] = (far.cache / "code").iterdir()
+    agent = "from harness.executors.pipe.agent import serve; input(); serve()"
+    variables = f"HARNESS_CACHE=/proc/none PYTHONPATH={code}:$PYTHONPATH"
+    there = far.on(before=f"export {variables}; set -- -P -c '{agent}'")
+    laptop.variables["HARNESS_CACHE"] = "/proc/none"
+    for on in ((), there):
+        run = laptop("doctor", "--json", *on)
+        [cache] = [item for item in run.json["items"] if item["name"] == "cache"]
+        assert (run.status, cache["health"]) == (1, "broken")
+
+
+@pytest.mark.slow
+def test_a_triton_that_is_too_old_is_named(laptop, far, tmp_path):
+    (record := tmp_path / "old" / "triton-3.1.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: triton\nVersion: 3.1.0\n")
+    run = laptop("doctor", "--json", *far.on(before=f"PYTHONPATH={record.parent}:$PYTHONPATH"))
+    broken = [item["name"] for item in run.json["items"] if item["health"] == "broken"]
+    assert (run.status, broken) == (1, ["triton"])
+    assert "has triton 3.1.0. The harness needs 3.6 or newer" in run.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("on", "status", "words"),
     [
-        ("ssh:closed", 3, "Connection refused"),
+        ("ssh:closed", 3, "Connection refused. Make sure that `ssh"),
         ("ssh:box:/no/python", 3, "/no/python"),
+        ("ssh:box:/no/python", 3, "Name a Python"),
         ("ssh:", 2, "is not an SSH address"),
         ("ssh:box,modal", 2, "more than one machine"),
     ],
@@ -250,12 +327,28 @@ def test_a_machine_that_cannot_be_used_is_one_line(laptop, on, status, words):
     assert run.status == status and words in run.json["error"], run.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo; echo 'Please log in as ubuntu.'; exit 142", "Please log in as ubuntu."),
+        ("exec sh", "`ssh HOST echo ok`"),
+    ],
+)
+def test_a_login_that_never_runs_our_command_is_an_error(laptop, far, login_script, script, words):
+    login_script.write_text(script)
+    laptop.add("plain_v1")
+    run = laptop("check", "--json", *far.on())
+    assert run.status == 3 and words in run.json["error"], run.stderr
+
+
 @pytest.mark.parametrize(
     ("address", "port", "host", "python"),
     [
         ("box", None, "box", "python3"),
         ("root@127.0.0.1:2222", "2222", "root@127.0.0.1", "python3"),
-        ("//me@box:22:~/my env/bin/python", "22", "me@box", "'./my env/bin/python'"),
+        ("//me@box:22:~/my env/bin/python", "22", "me@box", "~/'my env/bin/python'"),
+        ("box:~me/bin/python", None, "box", "~me/bin/python"),
         ("me@[::1]:python3.12", None, "me@::1", "python3.12"),
     ],
 )

@@ -16,17 +16,26 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-# The argument of `python -c`. The first entry of sys.path is the far user's home folder.
-LAUNCHER = "import sys, json; del sys.path[0]; exec(json.loads(sys.stdin.buffer.readline()))"
+# The argument of `python -c`. It takes the working folder off sys.path, as a file of the far user's
+# could hide a standard module, and then runs `bundle.opening_line()`.
+LAUNCHER = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "exec(bytes.fromhex(sys.stdin.buffer.readline().split()[-1].decode()))"
+)
 OLDEST_PYTHON = (3, 11)
 # In case the link goes dead while the code is on its way.
 _TIMEOUT_S = 300
 
 
 def files_under(root: Path, folder: Path) -> "dict[str, bytes]":
-    """The contents of the files in `folder`, by their paths from `root`."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    """The contents of the files in `folder`, by their paths from `root`.
+
+    Python's own cache is left out, with the temporary files that another command is writing to it.
+    """
+    paths = (path for path in folder.rglob("*") if path.parent.name != "__pycache__")
+    return {
+        path.relative_to(root).as_posix(): path.read_bytes() for path in paths if path.is_file()
+    }
 
 
 def digest_of(files: "dict[str, bytes]") -> str:
@@ -49,7 +58,8 @@ def main(digest: str) -> None:
         if digest_of(files_under(code, code)) != digest:
             _receive(code, digest)
     except OSError as fault:
-        sys.exit(f"cannot store the harness in {cache}: {fault.strerror or fault}")
+        sys.stderr.write(f"cannot store the harness in {cache}: {fault.strerror or fault}\n")
+        sys.exit(os.EX_CANTCREAT)
     signal.alarm(0)
     sys.path.insert(0, str(code))
     inherited = os.environ.get("PYTHONPATH")

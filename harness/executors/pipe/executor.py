@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from harness.core.errors import NoVerdict
-from harness.core.jobs import FoundGpu, Job, Outcome
+from harness.core.jobs import FoundGpu, Job, Outcome, SoftwareJob
 from harness.core.progress import Progress
 from harness.executors.executor import Comparison, ExecutorOptions, Observer
+from harness.executors.libraries import upgrade_advice
 from harness.executors.pipe.connection import Connection, Pipe, Ready
 from harness.executors.pool import PoolExecutor
 from harness.executors.process import Worker
@@ -24,15 +25,14 @@ class PipeExecutor(PoolExecutor):
         name: str,
         open_pipe: Callable[[], Pipe],
         options: ExecutorOptions,
-        advice: str,
         idle_limit_s: float | None = None,
     ) -> None:
-        """The pipe is opened when it is first needed. `advice` is shown if that fails.
+        """The pipe is opened when it is first needed.
 
         With `idle_limit_s`, it is closed after so long without a job, and opened again later.
         """
         super().__init__(options.workers, options.progress)
-        self._name, self._open_pipe, self._advice = name, open_pipe, advice
+        self._name, self._open_pipe = name, open_pipe
         self._idle_limit_s = idle_limit_s
         self._idle_timer: threading.Timer | None = None
         # How many `_connected` blocks are open.
@@ -42,13 +42,13 @@ class PipeExecutor(PoolExecutor):
         self._gpu: FoundGpu | None = None
 
     def gpu(self) -> FoundGpu | None:
-        if (connection := self._connection) and connection.fault:  # `--watch` asks at each save
-            self.close()
+        self._forget_lost_connection()
         machine = self._facts()
-        if machine.missing:
+        if missing := [name for name, version in machine.versions.items() if not version]:
             raise NoVerdict(
-                f"{machine.python} on {self._name} has no {' and no '.join(machine.missing)}. "
-                f"{self._advice}"
+                f"{machine.python} on {self._name} has no {' and no '.join(missing)}. "
+                "Install what is missing there, or name another Python, as in "
+                "`--on ssh:HOST:/path/to/bin/python`."
             )
         if machine.has_gpu_driver and not self._gpu:
             with self._connected():
@@ -62,6 +62,8 @@ class PipeExecutor(PoolExecutor):
     def run_all(
         self, jobs: Sequence[Job], observe: Observer = lambda *_: None
     ) -> Iterator[tuple[int, Outcome]]:
+        if any(isinstance(job, SoftwareJob) for job in jobs):
+            self._forget_lost_connection()
         if jobs:
             with self._connected():
                 yield from super().run_all(jobs, observe)
@@ -103,10 +105,13 @@ class PipeExecutor(PoolExecutor):
     def _connect(self) -> Connection:
         self._progress.step("")  # ssh may ask for a password on the terminal
         self._progress.note(f"Running on {self._name}.")
-        connection = self._connection = Connection(self._open_pipe(), self._name, self._advice)
+        connection = self._connection = Connection(self._open_pipe(), self._name)
         self._machine = connection.machine
         if connection.sent_code:
             self._progress.note(f"Copied this version of the harness to {self._name}.")
+        for library, version in connection.machine.versions.items():
+            if version and (advice := upgrade_advice(library, version)):
+                self._progress.note(f"{self._name} has {library} {version}. {advice}")
         if self._gpu:
             self._require_same_gpu(self._gpu)
         return connection
@@ -119,6 +124,15 @@ class PipeExecutor(PoolExecutor):
                 f"{self._name} had {before.details}, and now has "
                 f"{now.details if now else 'no GPU'}. Run the command again."
             )
+
+    def _forget_lost_connection(self) -> None:
+        """Let the next job connect again.
+
+        A place asks about the GPU or the software when it is opened, which `--watch` does at each
+        save. At any other time, a failure to connect would discard results not yet stored.
+        """
+        if (connection := self._connection) and connection.fault:
+            self.close()
 
     def _disconnect(self) -> None:
         if self._connection:
