@@ -33,6 +33,8 @@ class WatchScreen:
     def previewed(self, case: Case, check: Check) -> None:
         verdict = check.cases[0].verdict if check.cases else check.verdict
         word = plain(f"{verdict:<9}", VERDICT_STYLES[verdict])
+        if verdict is Verdict.UNCHECKED and check.verdict is Verdict.PASS:
+            word = plain(f"{'later':<9}", "dim")  # too large for a preview, so it runs at the end
         name = plain(f" {case.phase:<9}  {label(case.spec)}")
         self._say(Text.assemble(f"{self._elapsed():>8}  ", word, name))
         self._print_news(check)

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.checks.test_large_cases import DOUBLE, TIMED, doubling
 from tests.commands.test_import import commit, git
 from tests.support.workspaces import PLAIN_VARIANT
 
@@ -53,6 +54,18 @@ def test_each_save_is_checked_from_the_case_that_last_failed(harness):
     assert "Traceback" not in process.communicate()[1] and process.returncode == 130
     listed = harness("list", "--json").json["variants"]
     assert [each["verdict"] for each in listed] == [None, "pass", None]
+
+
+@pytest.mark.slow
+def test_a_case_that_is_too_large_for_a_preview_is_not_called_unchecked(tmp_path):
+    process = doubling(tmp_path, {"right": DOUBLE}).start("check", "--watch", "--on", "emulator")
+    try:
+        lines = read_until(process, "Waiting")
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert lines[3].endswith(f"later benchmark {TIMED}")
+    assert "pass on" in lines[-2] and "2 of 2 cases passed" in lines[-2]
 
 
 @pytest.mark.slow
