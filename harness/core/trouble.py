@@ -9,9 +9,10 @@ _TROUBLES = {
     "the disk cannot be written": re.compile(r"Read-only file system|Input/output error"),
     "memory ran out": re.compile(
         r"[Oo]ut of memory|(Cannot|can't|[Uu]nable to) allocate memory|not enough memory"
-        r"|std::bad_alloc|memory exhausted|_STATUS_ALLOC_FAILED|failed to map segment"
+        r"|std::bad_alloc|memory exhausted|_STATUS_ALLOC_FAILED"
         r"|Killed signal terminated program|unable to execute command: Killed|<Signals.SIGKILL"
     ),
+    "memory ran out, or TMPDIR is mounted noexec": re.compile(r"failed to map segment"),
     "a compiler is missing": re.compile(
         r"CUDA_HOME environment variable is not set|Ninja is required|Failed to find C compiler"
         r"|(nvcc|hipcc|[cg]\+\+): (command )?not found|Command '\['which', |Python\.h: No such file"

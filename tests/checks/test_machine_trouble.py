@@ -45,6 +45,10 @@ FILES = {
             print("LLVM ERROR: out of memory", file=sys.stderr)
             os.abort()
         """,
+    "library_not_mapped": """
+        def custom_kernel(x):
+            raise ImportError("launcher.so: failed to map segment from shared object")
+        """,
     "missing_file": """
         def custom_kernel(x):
             open("no such table.csv")
@@ -77,6 +81,7 @@ def results(tmp_path_factory):
         ("full_disk_and_a_fallback", "the disk is full"),
         ("no_room_for_the_report", "the disk is full"),
         ("no_memory", "memory ran out"),
+        ("library_not_mapped", "TMPDIR is mounted noexec"),
         ("compiler_aborts_for_memory", "memory ran out"),
     ],
 )
