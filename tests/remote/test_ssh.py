@@ -286,6 +286,14 @@ def test_doctor_says_what_is_there_and_damaged_code_is_sent_again(laptop, far):
 
 
 @pytest.mark.slow
+def test_doctor_gives_the_version_of_the_far_nvcc(laptop, far, tmp_path):
+    nvcc = write_script(tmp_path / "bin" / "nvcc", "echo release 12.4, V12.4.131")
+    run = laptop("doctor", "--json", *far.on(before=f"export CUDA_HOME={tmp_path}"))
+    found = {item["name"]: item["found"] for item in run.json["items"]}
+    assert found["nvcc"] == f"12.4.131 at {nvcc}"
+
+
+@pytest.mark.slow
 def test_doctor_finds_a_cache_that_cannot_be_written_here_or_there(laptop, far):
     # The code is stored first, and only the workers are given the other folder.
     assert laptop("doctor", *far.on()).status == 0

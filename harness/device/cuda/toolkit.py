@@ -55,9 +55,8 @@ def find_toolkit() -> Toolkit:
     for nvcc in dict.fromkeys(_candidates()):
         if not os.access(nvcc, os.X_OK):
             continue
-        banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-        if version := re.search(rf", V({RUNNER_MAJOR}\.[\d.]+)", banner):
-            found.append(Toolkit(nvcc, version[1]))
+        if (version := nvcc_version(nvcc)).startswith(f"{RUNNER_MAJOR}."):
+            found.append(Toolkit(nvcc, version))
             if found[-1].release == RUNNER_RELEASE:
                 break
     if not found:
@@ -65,6 +64,12 @@ def find_toolkit() -> Toolkit:
     if not shutil.which("g++"):
         raise Unsupported("nvcc needs g++: apt-get install g++")
     return min(found, key=lambda toolkit: toolkit.release != RUNNER_RELEASE)
+
+
+def nvcc_version(nvcc: Path | str) -> str:
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r", V([\d.]+)", banner)
+    return found[1] if found else "of unknown version"
 
 
 def describe_toolkit() -> str:

@@ -8,16 +8,19 @@ import shutil
 import sys
 
 from harness.core.errors import Unsupported
+from harness.device.cuda.toolkit import nvcc_version
 from harness.device.hip.toolchain import find_toolchain
 from harness.worker.process.cache_folder import describe_cache
 
 
 def installed_software() -> dict[str, str]:
     """Each library's version and each program's path. Those that are missing are left out."""
+    nvcc = shutil.which("nvcc", path=_cuda_path())
     found = {
         "python": f"{platform.python_version()} at {sys.executable}",
         **{name: module_version(name) for name in ("torch", "triton", "numpy")},
-        **{name: shutil.which(name, path=_cuda_path()) for name in ("nvcc", "ncu")},
+        "nvcc": nvcc and f"{nvcc_version(nvcc)} at {nvcc}",
+        "ncu": shutil.which("ncu", path=_cuda_path()),
         "c++": shutil.which(os.environ.get("CXX", "c++")),
         "clang": _clang(),
         "cache": describe_cache(),
