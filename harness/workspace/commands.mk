@@ -1,18 +1,26 @@
 # Each target forwards to the `harness` command of the same name.
 
-define SETTINGS
+define HELP
+make COMMAND [SETTING=VALUE...] runs `harness COMMAND`; ARGS=--help lists its flags.
+
+  new      start the next version of a file      check    say whether files are right
+  list     show every version                    watch    check at each save
+  note     say what a version tries              run      make one call, for prints and pdb
+  diff     compare two versions                  bench    check, time and name a winner
+  restore  get back bytes that were checked      profile  show what bounds a kernel, on a GPU
+  import   copy in files from elsewhere          inspect  show what a kernel compiles to
+  submit   upload a file, or the fastest         tune     search a file's tiles
+  status   show the rank and the quota           report   write a page of all results
+  pull     fetch your earlier uploads            boards   list the server's boards
+  doctor   show what is installed                $(MORE_TARGETS)
+
   VARIANT=   a name, several names, or one path      ON=    emulator, gpu, ssh:HOST, modal, remote
-  CASE=      a shape such as 4x2880x512, or several  GPU=   one of the board's, such as H100
+  CASE=      a case's sizes, as 1024 or 64x64x32     GPU=   one of the board's, such as H100
   BOARD=     another board, kept in boards/          TASKS= a reference-kernels checkout, for BOARD
   MODE=      test, benchmark, leaderboard, profile   VIA=   http or cli
   DRY_RUN=1  say what would be done                  WAIT=1 wait out a rate limit
   TEXT=      the note, for `note` and `new`          FROM=  what `new` copies or `import` reads
   ARGS=      any other flags
-
-Edit:   new import restore run watch diff note list
-Judge:  check bench profile tune inspect report
-Board:  submit status boards pull
-Set up: doctor $(MORE_TARGETS)
 endef
 
 # As typed: Make would expand a `$` in a file's name or a note. The shell gets them as variables.
@@ -23,7 +31,19 @@ override TEXT := $(value TEXT)
 override TASKS := $(value TASKS)
 export VARIANT CASE FROM TEXT ON GPU MODE VIA BOARD TASKS
 
-command = $(HARNESS) $${BOARD:+--board "$$BOARD" $${TASKS:+--tasks "$$TASKS"}}
+# Make ignores a mistyped setting, and finds a stray word only after the targets before it have
+# run. So `make submit DRYRUN=1` or `make submit mine` would spend the ranked run.
+SETTINGS := VARIANT CASE BOARD TASKS ON GPU MODE VIA DRY_RUN WAIT TEXT FROM ARGS PYTHON BIN HARNESS
+ENVIRONMENT := HARNESS_% POPCORN_% PIP_% CUDA_% HIP_% TORCH_% TRITON_% %PATH %HOME NO_COLOR TMPDIR
+typed = $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
+mistyped = $(addsuffix =,$(filter-out $(SETTINGS) $(ENVIRONMENT),$(typed)))
+stray = $(filter-out help $(COMMANDS) $(MORE_TARGETS),$(MAKECMDGOALS))
+# A target of the user's own, or an outer make, may have settings that are not ours.
+is_typed_goal = $(and $(filter $@,$(MAKECMDGOALS)),$(filter 0,$(MAKELEVEL)))
+refuse_typos = $(if $(is_typed_goal),$(foreach word,$(mistyped) $(stray),$(error \
+	$(word) is not understood, so nothing was run. A file is named by VARIANT=; see `make help`)))
+
+command = $(refuse_typos)$(HARNESS) $${BOARD:+--board "$$BOARD" $${TASKS:+--tasks "$$TASKS"}}
 switch = $(if $(filter-out 0 no false,$($1)),$2)
 gpu = $${GPU:+--gpu "$$GPU"}
 on = $${ON:+--on "$$ON"} $(gpu)
@@ -45,7 +65,7 @@ COMMANDS += submit status boards pull doctor
 .PHONY: help $(COMMANDS)
 
 help:
-	@: $(info $(SETTINGS))
+	@: $(info $(HELP))
 
 check bench:
 	$(call forward,$@,$(on) $(sending),$(add_cases))

@@ -1,5 +1,7 @@
 """The Makefile's way to each command."""
 
+import subprocess
+
 import pytest
 
 from tests.support.workspaces import forwarded_by_make
@@ -42,6 +44,23 @@ def test_make_forwards_every_setting_as_typed(tmp_path, settings, arguments):
 def test_board_and_tasks_come_before_the_command(tmp_path, target):
     forwarded = forwarded_by_make(tmp_path, target, "BOARD=sort_v2", "TASKS=my $tasks")
     assert forwarded == ["--board", "sort_v2", "--tasks", "my $tasks", target]
+
+
+@pytest.mark.parametrize(
+    ("typed", "named"),
+    [("DRYRUN=1", "DRYRUN="), ("mode=test", "mode="), ("DRY_RUN", "DRY_RUN"), ("mine", "mine")],
+)
+def test_a_typo_stops_make_before_it_submits(tmp_path, capfd, typed, named):
+    with pytest.raises(subprocess.CalledProcessError) as stopped:
+        forwarded_by_make(tmp_path, "submit", typed)
+    assert not stopped.value.output
+    assert f"{named} is not understood" in capfd.readouterr().err
+
+
+def test_environment_variables_several_commands_and_own_targets_are_no_typos(tmp_path):
+    variables = "CUDA_VISIBLE_DEVICES=1", "POPCORN_API_URL=http://127.0.0.1:1", "PYTHON=python3"
+    assert forwarded_by_make(tmp_path, "bench", "submit", *variables) == ["bench", "submit"]
+    assert forwarded_by_make(tmp_path, "--eval=all: bench", "all", "OWN=1") == ["bench"]
 
 
 def test_make_watch_is_check_with_watch(tmp_path):
