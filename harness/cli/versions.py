@@ -136,4 +136,4 @@ def list_(
     if as_json:
         print_json(versions_document(versions))
     else:
-        print_versions(versions, whole)
+        print_versions(context.problem, versions, whole)

@@ -9,8 +9,7 @@ from harness.core.errors import HarnessError
 from harness.core.paths import short_path
 from harness.core.progress import Progress
 from harness.workspace.config import CONFIG_FILE, read_config
-from harness.workspace.folder import find_root, state_folder
-from harness.workspace.scaffold import BOARDS_FOLDER
+from harness.workspace.folder import BOARDS_FOLDER, find_root, state_folder
 
 
 def folder_for(start: Path, board: str | None, tasks: Path | None, progress: Progress) -> Path:

@@ -73,7 +73,7 @@ class Emulator(WorkerPlace):
         jobs = [InspectJob(self.setup(variants[at], limit_s), cases) for at in running]
         if jobs:
             names = " and ".join(variants[at].name for at in running)
-            self.context.progress.step(f"running {names} on the emulator")
+            self.context.progress.step(f"inspecting {names}")
         for done, outcome in self.context.executor.run_all(jobs):
             at, report = running[done], outcome.report
             reports[at] = report

@@ -14,7 +14,7 @@ from harness.core.paths import expand_home
 URL_VARIABLE = "POPCORN_API_URL"
 DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
 ID_FILE = "~/.popcorn.yaml"
-REGISTER = "`popcorn register github` (or `discord`)"
+REGISTER = "`popcorn register github` (or `discord`), from github.com/gpu-mode/popcorn-cli"
 
 
 def configured_url() -> str:

@@ -23,6 +23,8 @@ from harness.report.terminal import (
 from harness.report.wording import METHOD_NAMES, place_name
 
 SHOWN_OUTPUT_LINES = 10
+# A cold start of this length can exceed the check's own time, so the table explains it.
+LONG_COLD_START_S = 10
 
 
 def print_check(assessment: Assessment, verbose: bool) -> None:
@@ -41,8 +43,8 @@ def print_bench(assessment: Assessment, verbose: bool) -> None:
                 print_counts(assessment.results, by_case=True)
                 say()
             print_estimates(assessment.results, assessment.estimates)
-        say("\nThe emulator measures no times, so there is no winner. For times, run this with the")
-        say("GPU, or ask the board: `harness bench --on remote` (`make bench ON=remote`).")
+        say("\nThe emulator measures no times, so there is no winner. For times, add")
+        say("`--on ssh:HOST` or `--on modal`, or ask the board: `--on remote` (`ON=remote`).")
     elif assessment.standings:
         print_standings(assessment.standings, assessment.results)
     else:
@@ -160,6 +162,8 @@ def print_verdicts(results: Sequence[Result]) -> None:
             "dim",
         )
         say("benchmarks it before a ranked run.", "dim")
+    if any((result.check.cold_start_s or 0) >= LONG_COLD_START_S for result in results):
+        say("cold start: about how long the board, with no cache, takes to build it.", "dim")
     if any(result.in_part for result in results):
         say("in part: a case was not run in full. The `not-run` warning says how much ran.", "dim")
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.commands.versions import Version
 from harness.core.paths import short_path
+from harness.core.problem import Problem
 from harness.core.variant import Variant, split_name
 from harness.report.estimates import estimate_text
 from harness.report.terminal import duration, one_row, print_table, say, verdict_text
@@ -18,6 +19,9 @@ ORIGINS = {"tune": " (tuned)", "estimate": " (tuned by estimate, unconfirmed)"}
 def print_new_version(variant: Variant, parent: Variant | None) -> None:
     origin = f"a copy of {parent.name}" if parent else "a starting point to fill in"
     say(f"Wrote {short_path(variant.path)}, {origin}.")
+    family, number = split_name(variant.name)
+    if number > 1:
+        say(f"`{family}` now means {variant.name}. The earlier versions keep their full names.")
 
 
 def print_note(variant: Variant, text: str, replaced: str | None) -> None:
@@ -32,10 +36,12 @@ def print_current(current: Mapping[str, str]) -> None:
         say(f"`{family}` still means {name}. Other versions of it got a name of their own.")
 
 
-def print_versions(versions: Sequence[Version], whole: bool) -> None:
+def print_versions(problem: Problem, versions: Sequence[Version], whole: bool) -> None:
     if not versions:
         say("There are no variants yet. `harness new NAME` starts one.")
         return
+    other_gpus = "; --gpu shows another GPU's results" if len(problem.board_gpus) > 1 else ""
+    say(f"Versions for {problem.board}{other_gpus}", "dim", stderr=True)
     shown = versions if whole else _most_relevant(versions)
     headings = ["variant", "for", "parent", "verdict", "basis", ">estimate", ">best time", "on"]
     print_table([*headings, "note"], (_row(version, whole) for version in shown))

@@ -11,6 +11,7 @@ from harness.core.problem import Problem
 from harness.core.targets import with_chosen_gpu
 from harness.workspace.config import CONFIG_FILE, SUBMISSION_SOURCE, Config, read_config
 
+BOARDS_FOLDER = "boards"
 REFERENCE_FILE = "reference.py"
 MAX_TASK_FILE_BYTES = 1_000_000
 

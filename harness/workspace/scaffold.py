@@ -14,9 +14,7 @@ from harness.core.errors import HarnessError
 from harness.core.interrupts import defer_signal
 from harness.core.problem import Problem
 from harness.workspace.config import CONFIG_FILE
-from harness.workspace.folder import find_workspace
-
-BOARDS_FOLDER = "boards"
+from harness.workspace.folder import BOARDS_FOLDER, find_workspace
 
 _MAKE_COMMANDS = Path(__file__).with_name("commands.mk")
 _GUIDE = Path(__file__).with_name("agent_guide.md")

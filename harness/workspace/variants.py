@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.core.errors import HarnessError
 from harness.core.paths import expand_home
 from harness.core.variant import MAX_SOURCE_BYTES, Variant, split_name
-from harness.workspace.folder import Workspace
+from harness.workspace.folder import BOARDS_FOLDER, Workspace
 from harness.workspace.unfinished import require_finished
 from harness.workspace.whole_files import write_atomically
 
@@ -59,7 +59,9 @@ def find_variant(workspace: Workspace, name: str) -> Variant:
     known = {path.stem for path in paths} | {split_name(path.stem)[0] for path in paths}
     close = difflib.get_close_matches(name, known, 1)
     hint = f"Did you mean {close[0]}?" if close else "`harness list` shows them all."
-    raise HarnessError(f"there is no variant named {name!r}. {hint}")
+    if boards := _other_boards_with(workspace, name):
+        hint = f"Name its board, with --board or BOARD=: {', '.join(boards)}."
+    raise HarnessError(f"there is no variant named {name!r} for {workspace.problem.board}. {hint}")
 
 
 def find_unambiguous(workspace: Workspace, name: str) -> Variant:
@@ -126,6 +128,12 @@ def snapshot_key(workspace: Workspace, path: Path) -> str:
     """The key of a file's snapshots in the ledger: its name, or outside submissions/ its path."""
     folder = path.parent.resolve()
     return path.stem if folder == workspace.submissions.resolve() else (folder / path.name).as_uri()
+
+
+def _other_boards_with(workspace: Workspace, name: str) -> list[str]:
+    files = (workspace.root / BOARDS_FOLDER).glob("*/submissions/*")
+    named = (path for path in files if name in (path.stem, split_name(path.stem)[0]))
+    return sorted({path.parts[-3] for path in named})
 
 
 def _suffix(workspace: Workspace) -> str:

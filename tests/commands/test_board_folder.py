@@ -15,6 +15,7 @@ from harness.core.errors import HarnessError
 from harness.core.progress import Silent
 from harness.workspace.folder import find_workspace
 from harness.workspace.scaffold import home_files, write_files
+from harness.workspace.variants import find_variant
 from tests.commands.test_import import commit, git
 from tests.loopback import Board, serve, write_id
 from tests.support.open_board import NAME, served_board, write_checkout
@@ -105,6 +106,13 @@ def test_a_boards_folder_is_never_taken_for_the_workspace_above_it(
     assert find_workspace(folder_for(inside, None, None, Silent())).problem.board == NAME
     assert folder_for(inside, "other_v2", checkout, Silent()) == clone / "boards" / "other_v2"
     assert folder_for(inside, "amd-mxfp4-mm", None, Silent()) == clone
+
+
+def test_a_name_from_another_board_gets_that_boards_name(clone):
+    with pytest.raises(HarnessError, match=f"for amd-mxfp4-mm. .*BOARD=: {NAME}"):
+        find_variant(find_workspace(clone), "tuned")
+    with pytest.raises(HarnessError, match="Did you mean fused"):
+        find_variant(find_workspace(clone), "fuzed")
 
 
 def test_init_starts_with_the_entries_a_guide_and_a_working_makefile(tmp_path, checkout, server):

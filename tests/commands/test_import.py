@@ -159,7 +159,9 @@ def test_a_long_list_is_cut_and_can_be_searched(harness):
 
 def test_the_list_leaves_out_columns_that_are_empty(harness):
     harness.add("gemm_v1", "#!POPCORN gpu H100\n" + kernel(1))
-    assert harness("list").stdout.splitlines()[0].split() == ["variant", "for", "verdict"]
+    listed = harness("list")
+    assert listed.stdout.splitlines()[0].split() == ["variant", "for", "verdict"]
+    assert "Versions for amd-mxfp4-mm" in listed.stderr
 
 
 def test_diff_shows_the_source_then_what_changed_for_each_case(harness):
