@@ -21,17 +21,31 @@ _GUIDE = Path(__file__).with_name("agent_guide.md")
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the MXFP4 problem and boards/ here. In a checkout they are beside the package.
 _PACKAGED_HOME = _PACKAGE / "home"
-_HOME_PATTERNS = (CONFIG_FILE, "task.py", "reference.py", "probes.py", "submissions/*.py")
+_HOME_TASK = (CONFIG_FILE, "task.py", "reference.py", "probes.py")
+# By name, since in a checkout the user's own files lie beside them.
+_HOME_VARIANTS = (
+    "aiter_fused_v1",
+    "asm_tiles_v1",
+    "baseline_v1",
+    "fused_v1",
+    "hip_quant_v1",
+    "hopper_v1",
+    "hopper_v2",
+    "hopper_v3",
+    "hybrid_prequant_v1",
+    "triton_shuffle_v1",
+)
+_ENTRIES = ("plain_v1", "tuned_v1")
 
 
 def home_files() -> dict[str, bytes]:
     """The workspace that ships with the harness, by relative name."""
-    return _shipped(Path(), _HOME_PATTERNS)
+    return _shipped(Path(), _HOME_VARIANTS, _HOME_TASK)
 
 
 def shipped_entries(board: str) -> dict[str, bytes]:
     """Our own submissions for a board, by relative name. Most boards have none."""
-    return _shipped(Path(BOARDS_FOLDER, board), ["submissions/[!._]*.py"])
+    return _shipped(Path(BOARDS_FOLDER, board), _ENTRIES)
 
 
 def project_files(problem: Problem) -> dict[str, bytes]:
@@ -76,10 +90,10 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         undo.pop_all()
 
 
-def _shipped(folder: Path, patterns: Iterable[str]) -> dict[str, bytes]:
+def _shipped(folder: Path, variants: Iterable[str], others: Iterable[str] = ()) -> dict[str, bytes]:
     root = (_PACKAGED_HOME if _PACKAGED_HOME.is_dir() else _PACKAGE.parent) / folder
-    paths = (path for pattern in patterns for path in sorted(root.glob(pattern)))
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    names = [*others, *(f"submissions/{variant}.py" for variant in variants)]
+    return {name: (root / name).read_bytes() for name in names if (root / name).is_file()}
 
 
 def _refuse_clashes(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -13,6 +13,7 @@ from harness.commands.board_folder import folder_for
 from harness.commands.init import init_from_checkout
 from harness.core.errors import HarnessError
 from harness.core.progress import Silent
+from harness.workspace import scaffold
 from harness.workspace.folder import find_workspace
 from harness.workspace.scaffold import home_files, write_files
 from harness.workspace.variants import find_variant
@@ -122,6 +123,15 @@ def test_init_starts_with_the_entries_a_guide_and_a_working_makefile(tmp_path, c
         assert entry.read_bytes() == (ROOT / name).read_bytes()
     assert f"`{NAME}`, on the H100" in (made.folder / "AGENTS.md").read_text()
     assert make(made.folder, server, "new", "VARIANT=tuned")["parent"] == "tuned_v1"
+
+
+def test_init_does_not_take_a_clones_own_files_for_shipped_ones(clone, monkeypatch):
+    shipped = home_files(), scaffold.shipped_entries(NAME)
+    for folder in (clone, clone / "boards" / NAME):
+        (folder / "submissions" / "mine_v1.py").write_text("# The user's own.")
+    monkeypatch.setattr(scaffold, "_PACKAGED_HOME", clone)
+    assert (home_files(), scaffold.shipped_entries(NAME)) == shipped
+    assert [len(files) for files in shipped] == [14, 2]
 
 
 def test_init_leaves_a_makefile_or_guide_that_is_there(tmp_path, checkout):
