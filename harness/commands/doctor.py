@@ -12,7 +12,7 @@ from harness.core.chips import MI355X, is_amd
 from harness.core.errors import Exit, HarnessError, Unsupported
 from harness.core.findings import Verdict, verdict_of
 from harness.core.jobs import AuditJob, DescribeJob, FoundGpu, Report, Setup
-from harness.core.paths import cache_folder, expand_home
+from harness.core.paths import cache_folder, expand_home, pip_install
 from harness.core.progress import Progress
 from harness.device.cuda.toolkit import INSTALL as INSTALL_NVCC
 from harness.device.cuda.toolkit import RUNNER_RELEASE, find_toolkit
@@ -103,7 +103,7 @@ def _workspace(start: Path, scratch: Path) -> tuple[Workspace | None, Item]:
 def _library(module: str, needed_for: str) -> Item:
     if version := module_version(module):
         return Item(module, Health.OK, version)
-    return Item(module, Health.BROKEN, "not installed", f"{needed_for}: pip install {module}")
+    return Item(module, Health.BROKEN, "not installed", f"{needed_for}: {pip_install(module)}")
 
 
 def _is_amd(gpu: FoundGpu | None) -> bool:
@@ -201,7 +201,7 @@ def _server() -> Item:
 def _extra(name: str, adds: str) -> Item:
     if version := module_version(name):
         return Item(name, Health.OK, version)
-    advice = f"{adds}: pip install 'popcorn-harness[{name}]'"
+    advice = f"{adds}: {pip_install(name)}"
     return Item(name, Health.MISSING, "not installed", advice)
 
 

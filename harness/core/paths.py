@@ -1,6 +1,8 @@
 """Paths as people type and read them."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 
 
@@ -18,3 +20,8 @@ def cache_folder() -> Path:
     """Where compiled code is kept, for all workspaces."""
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("HARNESS_CACHE") or Path(caches, "popcorn-harness")).resolve()
+
+
+def pip_install(package: str) -> str:
+    """The command that adds a package to this Python. Under `make`, plain `pip` is another's."""
+    return shlex.join([sys.executable, "-m", "pip", "install", package])

@@ -28,6 +28,7 @@ from harness.core.jobs import (
     SweepJob,
     TimeJob,
 )
+from harness.core.paths import pip_install
 from harness.core.progress import Progress, Silent
 from harness.executors.executor import Comparison, ExecutorOptions, Observer
 from harness.executors.local import run_job
@@ -204,7 +205,7 @@ def _connect(address: str) -> Any:
         import ray
     except ImportError as missing:
         raise HarnessError(
-            "`--on ray` needs Ray. Install it with `pip install 'popcorn-harness[ray]'`."
+            f"`--on ray` needs Ray. Install it with `{pip_install('ray')}`."
         ) from missing
     address = address.strip()
     if address != "auto":

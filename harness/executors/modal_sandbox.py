@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from harness.core.errors import HarnessError, NoVerdict
+from harness.core.paths import pip_install
 from harness.executors.executor import ExecutorOptions
 from harness.executors.pipe.bootstrap import LAUNCHER
 from harness.executors.pipe.executor import PipeExecutor
@@ -143,6 +144,6 @@ def _client() -> Any:
     except ImportError as missing:
         raise HarnessError(
             "`--on modal` needs Modal's client. Install it with "
-            "`pip install 'popcorn-harness[modal]'`, and sign in with `modal setup`."
+            f"`{pip_install('modal')}`, and sign in with `modal setup`."
         ) from missing
     return modal

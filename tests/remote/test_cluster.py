@@ -151,10 +151,10 @@ def test_a_bad_address_is_one_line(harness, address, status, message):
     assert message in run.stderr.splitlines()[-1] and "Traceback" not in run.stderr
 
 
-def test_without_ray_the_extra_is_named(monkeypatch):
+def test_without_ray_the_command_to_install_it_is_given(monkeypatch):
     from harness.core.errors import HarnessError
     from harness.executors.cluster import RayExecutor
 
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(HarnessError, match=r"popcorn-harness\[ray\]"):
+    with pytest.raises(HarnessError, match="-m pip install ray"):
         RayExecutor("127.0.0.1:9")

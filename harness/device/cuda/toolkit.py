@@ -11,8 +11,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from harness.core.errors import Unsupported
+from harness.core.paths import pip_install
 
-INSTALL = "pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,nvrtc]==13.3.*'"
+INSTALL = pip_install("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,nvrtc]==13.3.*")
 # What the boards' runners have, and where.
 RUNNER_MAJOR, RUNNER_RELEASE = 13, "13.3"
 RUNNER_HOME = Path("/usr/local/cuda")
