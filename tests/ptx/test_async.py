@@ -50,7 +50,7 @@ KERNEL(bulk) {
   if (t == 0) {
     EXPECT(&full, fault == 3 ? 256 : fault == 4 ? 1024 : 512);
     LOAD(tile, in, 256, &full);
-    in += fault == 6 ? 1 : fault == 7 ? 1 << 22 : fault == 8 ? 4 : 0;
+    in += fault == 6 ? 1 : fault == 7 ? 1 << 30 : fault == 8 ? 4 : 0;
     LOAD(tile + 64, in + 64, 256, &full);  // bulk load
   }
   if (fault != 1 && (fault != 2 || t < 32)) WAIT(&full, 0);  // waits for the load
