@@ -5,13 +5,14 @@ A float's bits map to an integer key of the same order. The key's high bits name
 low bits are its place among the bucket's possible values.
 
 1. `survey` finds the lowest and highest key, and the size of each bucket.
-2. `partition` moves each key's low bits to its bucket. No order is kept within a bucket, so shared
+2. `make_plan` gives each bucket its place in the output, and its turn in step 4.
+3. `partition` moves each key's low bits to its bucket. No order is kept within a bucket, so shared
    atomics can hand out the places, which costs far less than the ranking in a stable radix sort.
-3. `sort_buckets` counts how often each value occurs in a bucket, and writes it that many times.
+4. `sort_buckets` counts how often each value occurs in a bucket, and writes it that many times.
 
-Steps 2 and 3 need keys that span at most BUCKETS buckets (values of one sign, the largest up to
+Steps 3 and 4 need keys that span at most BUCKETS buckets (values of one sign, the largest up to
 about 16 times the smallest), with no bucket so full that its block would hold up the rest. The
-survey decides that on every call, and the input may be in any order. All other inputs go to CUB's
+plan decides that on every call, and the input may be in any order. All other inputs go to CUB's
 radix sort, and take its time plus the survey's, which stops once the range is too wide.
 
 As in torch.sort on a GPU, NaNs come first if their sign bit is set, and last if not.
@@ -55,6 +56,8 @@ struct Survey {
     unsigned sizes[BUCKETS];
 };
 struct Plan {
+    unsigned fits;            // whether the keys suit partition and sort_buckets
+    unsigned order[BUCKETS];  // the buckets, with the fullest first
     unsigned starts[BUCKETS], ends[BUCKETS];  // partition moves each end up from its start
 };
 struct alignas(16) Scratch {  // each key's low bits follow it
@@ -107,6 +110,35 @@ __global__ void __launch_bounds__(THREADS) survey(const unsigned* values, int co
         if (sizes[i]) atomicAdd(&all->sizes[i], sizes[i]);
 }
 
+// The fullest buckets are sorted first, so that no long block is left running alone at the end.
+__global__ void __launch_bounds__(THREADS)
+make_plan(const Survey* found, Plan* plan, unsigned* fits_for_host) {
+    constexpr int OWN = BUCKETS / THREADS, CLASSES = 33;  // a size's class is its leading zeros
+    using Scan = cub::BlockScan<unsigned, THREADS, cub::BLOCK_SCAN_WARP_SCANS>;
+    __shared__ Scan::TempStorage scan_storage;
+    __shared__ unsigned in_class[CLASSES];
+    if (threadIdx.x < CLASSES) in_class[threadIdx.x] = 0;
+    __syncthreads();
+
+    unsigned first_bucket = ~found->inverted_lowest / VALUES;
+    unsigned own = first_bucket + threadIdx.x * OWN, sizes[OWN], starts[OWN], turns[OWN];
+    bool fits = found->highest / VALUES - first_bucket < BUCKETS;
+    for (int i = 0; i < OWN; i++) {
+        sizes[i] = found->sizes[(own + i) % BUCKETS];
+        fits &= sizes[i] <= MAX_BUCKET_SIZE;
+    }
+    for (int i = 0; i < OWN; i++) turns[i] = atomicAdd(&in_class[__clz(sizes[i])], 1);
+    fits = __syncthreads_and(fits);
+    if (threadIdx.x == 0) plan->fits = *fits_for_host = fits;
+
+    Scan(scan_storage).ExclusiveSum(sizes, starts);
+    for (int i = 0; i < OWN; i++) {
+        for (int fuller = 0; fuller < __clz(sizes[i]); fuller++) turns[i] += in_class[fuller];
+        plan->order[turns[i]] = own + i;
+        plan->starts[(own + i) % BUCKETS] = plan->ends[(own + i) % BUCKETS] = starts[i];
+    }
+}
+
 // Lanes that fill one bucket write TILE / 32 places apart. This keeps them in different banks.
 __device__ unsigned swizzle(unsigned place) { return place ^ (place / (TILE / 32)); }
 
@@ -117,6 +149,7 @@ partition(const unsigned* values, int count, Plan* plan, unsigned short* low_bit
     __shared__ unsigned warp_lowest[THREADS / 32], warp_highest[THREADS / 32];
     __shared__ __align__(16) unsigned counters[BUCKETS + 1], offsets[BUCKETS];
     extern __shared__ unsigned grouped[];  // TILE keys, by bucket
+    if (!__ldg(&plan->fits)) return;
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     int first = blockIdx.x * TILE, size = min(TILE, count - first);
 
@@ -181,13 +214,13 @@ __device__ unsigned value_at(const unsigned* run_ends, unsigned place) {
 }
 
 __global__ void __launch_bounds__(SORT_THREADS)
-sort_buckets(const unsigned short* low_bits, const Plan* plan, int first_bucket, unsigned* output) {
+sort_buckets(const unsigned short* low_bits, const Plan* plan, unsigned* output) {
     using Scan = cub::BlockScan<unsigned, SORT_THREADS, cub::BLOCK_SCAN_WARP_SCANS>;
     __shared__ Scan::TempStorage scan_storage;
     extern __shared__ __align__(16) unsigned runs[];  // each value's count, and then its run's end
-    unsigned bucket = first_bucket + blockIdx.x, first_key = bucket * VALUES;
+    unsigned bucket = plan->order[blockIdx.x], first_key = bucket * VALUES;
     unsigned start = plan->starts[bucket % BUCKETS], end = plan->ends[bucket % BUCKETS];
-    if (start == end) return;
+    if (start == end) return;  // as all are, if partition has not run
     for (int i = threadIdx.x; i < VALUES; i += SORT_THREADS) runs[i] = 0;
     __syncthreads();
 
@@ -249,37 +282,32 @@ extern "C" size_t scratch_bytes(int count) {
 // Returns a message if anything failed.
 extern "C" const char* sort_floats(const unsigned* values, unsigned* output, Scratch* scratch,
                                    int count, int multiprocessors) {
+    constexpr auto SHARED_BYTES = cudaFuncAttributeMaxDynamicSharedMemorySize;
+    static unsigned* fits;  // in pinned host memory, which a kernel can write
+    static cudaEvent_t planned;
+    if (!fits) TRY(cudaMallocHost(&fits, sizeof *fits));
+    if (!planned) TRY(cudaEventCreateWithFlags(&planned, cudaEventDisableTiming));
     int tiles = (count + TILE - 1) / TILE;
-    Survey found;
-    TRY(cudaMemsetAsync(&scratch->survey, 0, sizeof(Survey)));
     int survey_blocks = min(tiles, SURVEY_BLOCKS_PER_SM * multiprocessors);
-    survey<<<survey_blocks, THREADS>>>(values, count, &scratch->survey);
-    TRY(cudaMemcpy(&found, &scratch->survey, sizeof(Survey), cudaMemcpyDeviceToHost));
-    unsigned first_bucket = ~found.inverted_lowest / VALUES;
-    unsigned buckets = found.highest / VALUES - first_bucket + 1, largest = 0, placed = 0;
-    Plan plan;
-    for (unsigned i = 0; i < BUCKETS; i++) {
-        unsigned bucket = (first_bucket + i) % BUCKETS;
-        plan.starts[bucket] = plan.ends[bucket] = placed;
-        placed += found.sizes[bucket];
-        largest = max(largest, found.sizes[bucket]);
-    }
+    auto low_bits = (unsigned short*)(scratch + 1);
 
-    if (buckets <= BUCKETS && largest <= MAX_BUCKET_SIZE) {
-        constexpr auto SHARED_BYTES = cudaFuncAttributeMaxDynamicSharedMemorySize;
-        auto low_bits = (unsigned short*)(scratch + 1);
-        TRY(cudaMemcpyAsync(&scratch->plan, &plan, sizeof(Plan), cudaMemcpyHostToDevice));
-        TRY(cudaFuncSetAttribute(partition, SHARED_BYTES, 4 * TILE));
-        partition<<<tiles, THREADS, 4 * TILE>>>(values, count, &scratch->plan, low_bits);
-        TRY(cudaFuncSetAttribute(sort_buckets, SHARED_BYTES, 4 * VALUES));
-        sort_buckets<<<buckets, SORT_THREADS, 4 * VALUES>>>(
-            low_bits, &scratch->plan, first_bucket, output);
-    } else {
+    TRY(cudaMemsetAsync(&scratch->survey, 0, sizeof(Survey)));
+    survey<<<survey_blocks, THREADS>>>(values, count, &scratch->survey);
+    make_plan<<<1, THREADS>>>(&scratch->survey, &scratch->plan, fits);
+    TRY(cudaEventRecord(planned));
+    // These two do nothing unless the keys fit. Queued now, they need not wait for the host.
+    TRY(cudaFuncSetAttribute(partition, SHARED_BYTES, 4 * TILE));
+    partition<<<tiles, THREADS, 4 * TILE>>>(values, count, &scratch->plan, low_bits);
+    TRY(cudaFuncSetAttribute(sort_buckets, SHARED_BYTES, 4 * VALUES));
+    sort_buckets<<<BUCKETS, SORT_THREADS, 4 * VALUES>>>(low_bits, &scratch->plan, output);
+    TRY(cudaGetLastError());
+
+    TRY(cudaEventSynchronize(planned));
+    if (!*fits) {
         size_t bytes = scratch_bytes(count);
         TRY(cub::DeviceRadixSort::SortKeys(
             scratch, bytes, (const float*)values, (float*)output, count));
     }
-    TRY(cudaGetLastError());
     return nullptr;
 }
 """
