@@ -34,16 +34,23 @@ def first_samples(sampling, count):
 
 def test_single_calls_get_the_evaluators_seeds_and_the_first_has_no_time():
     samples, seeds = first_samples(Sampling(3), 4)
-    assert seeds == [100, 113, 126, 139]
+    assert seeds == [100, 113, 906, 399]
     assert [sample.time_ns for sample in samples] == [None, 1e6, 1e6, 1e6]
 
 
+def test_a_short_round_has_seeds_from_all_of_the_ranked_phase_and_a_long_one_repeats_none():
+    seeds = first_samples(Sampling(3), 201)[1][1:]
+    ranked = range(113, 1401, 13)
+    assert sorted(seeds[:100]) == list(ranked) and len(set(seeds)) == 200
+    assert {5 * ranked.index(seed) // 100 for seed in seeds[:8]} == {0, 1, 2, 3, 4}
+
+
 def test_later_rounds_have_other_seeds_of_the_same_size():
-    assert first_samples(Sampling(3, round=7), 3)[1] == [107, 120, 133]
+    assert first_samples(Sampling(3, round=7), 3)[1] == [107, 120, 913]
 
 
 def test_where_the_host_counts_ten_milliseconds_of_calls_come_first():
-    assert first_samples(Sampling(3, Flush.SMALL), 3)[1] == [100] * 12 + [113, 126]
+    assert first_samples(Sampling(3, Flush.SMALL), 3)[1] == [100] * 12 + [113, 906]
 
 
 @pytest.mark.parametrize(

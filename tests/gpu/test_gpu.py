@@ -30,12 +30,12 @@ def custom_kernel(data):
     return right(data)
 """
 
-# Only the timing's third round reaches this seed: 1, plus 2 for the round, plus two steps of 13.
+# Only the timing's third round reaches this seed: 1, plus 2 for the round, plus one step of 13.
 WRONG_ON_ONE_SEED = """
 import torch
 
 def custom_kernel(data):
-    rare = torch.randn(len(data), device="cuda", generator=torch.Generator("cuda").manual_seed(29))
+    rare = torch.randn(len(data), device="cuda", generator=torch.Generator("cuda").manual_seed(16))
     return data * 2 + (data == rare).all()
 """
 

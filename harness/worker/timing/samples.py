@@ -23,6 +23,10 @@ from harness.worker.timing.stopwatch import CapturedCall, Stopwatch
 WARM_UP_CALLS = 100
 WARM_UP_NS = 10e6
 BATCH_SEED_STEP = 42
+# The ranked phase takes up to this many samples, each with a larger seed than the last.
+RANKED_SAMPLES = 100
+# Near the golden section of that, and with no common factor: any few such strides spread evenly.
+SEED_STRIDE = 61
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,13 @@ def take_samples(
     return _single_calls(loaded, stopwatch, spec, sampling)
 
 
+def seed_steps() -> Iterator[int]:
+    """The ranked phase's steps of the seed, in an order that makes a short round a fair sample."""
+    for number in count():
+        laps, within = divmod(number, RANKED_SAMPLES)
+        yield 1 + laps * RANKED_SAMPLES + within * SEED_STRIDE % RANKED_SAMPLES
+
+
 def _single_calls(
     loaded: LoadedFile, stopwatch: Stopwatch, spec: Spec, sampling: Sampling
 ) -> Iterator[Sample]:
@@ -56,7 +67,7 @@ def _single_calls(
     data = loaded.reference.generate(spec)
     yield Sample(None, [(spec, clone(data), loaded.kernel(data))])
     _warm_up(stopwatch, partial(loaded.kernel, data), sampling)
-    for step in count(1):
+    for step in seed_steps():
         case = reseeded(spec, step)
         data = loaded.reference.generate(case)
         values = clone(data)
