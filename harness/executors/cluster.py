@@ -5,7 +5,6 @@ import logging
 import pickle
 import socket
 import sys
-import textwrap
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -28,6 +27,7 @@ from harness.core.jobs import (
     SweepJob,
     TimeJob,
 )
+from harness.core.outside_values import one_line
 from harness.core.paths import pip_install
 from harness.core.progress import Progress, Silent
 from harness.executors.executor import Comparison, ExecutorOptions, Observer
@@ -240,4 +240,4 @@ def _require_listener(address: str) -> None:
 
 
 def _one_line(fault: BaseException) -> str:
-    return textwrap.shorten(f"{type(fault).__name__}: {fault}", 300).rstrip(".") + "."
+    return one_line(f"{type(fault).__name__}: {fault}").rstrip(".") + "."
