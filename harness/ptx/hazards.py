@@ -50,7 +50,9 @@ class Reporter:
     block: Extent
 
     def hazards(self, result: Result, replay: Replay) -> tuple[Hazard, ...]:
-        reports = one_for_each_barrier(self.kernel, list(self._judged(result, replay)))
+        reports: list[Report] = []
+        if result.reports:
+            reports = one_for_each_barrier(self.kernel, list(self._judged(result, replay)))
         if result.outcome is Outcome.FAULTED and result.failure.kind:
             reports.append(result.failure)
         first: dict[tuple[str, tuple[str, int]], Hazard] = {}
