@@ -50,7 +50,7 @@ def server(tmp_path):
 def make(folder, server, *settings):
     """The command's JSON. No `harness` is on the PATH."""
     variables = {
-        **{k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "MFLAGS"))},
+        **os.environ,
         **server.variables,
         "PATH": "/usr/bin:/bin",
         "HOME": str(folder.parent / "home"),

@@ -27,7 +27,7 @@ CASE = {"m": 8, "n": 256, "k": 512, "seed": 1}
 
 
 def run(*command, cwd=None, **variables):
-    variables = os.environ | {"PYTHONPATH": "", "MAKEFLAGS": ""} | variables  # not the caller's
+    variables = os.environ | {"PYTHONPATH": ""} | variables  # not the caller's
     done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
     return done.stdout.decode()
