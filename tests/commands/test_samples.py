@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from harness.core.evaluator import RankedLoop
 from harness.core.jobs import Sampling
 from harness.core.problem import Flush, Timer
 from harness.worker.timing.samples import take_samples
@@ -13,7 +14,7 @@ from harness.worker.timing.samples import take_samples
 INPUT_BYTES = 800
 
 
-def first_samples(sampling, count):
+def first_samples(sampling, count, ranked_samples=100):
     """The samples, and the seed of every call that the file got."""
     seeds = []
 
@@ -27,7 +28,8 @@ def first_samples(sampling, count):
         return (len(seeds) - before) * 1e6, result
 
     reference = SimpleNamespace(generate=lambda spec: torch.full((INPUT_BYTES // 8,), spec["seed"]))
-    loaded = SimpleNamespace(kernel=kernel, reference=reference)
+    loop = RankedLoop(samples=ranked_samples)
+    loaded = SimpleNamespace(kernel=kernel, reference=reference, ranked_loop=loop)
     samples = take_samples(loaded, SimpleNamespace(measure=measure), {"seed": 100}, sampling)
     return list(islice(samples, count)), seeds
 
@@ -38,11 +40,12 @@ def test_single_calls_get_the_evaluators_seeds_and_the_first_has_no_time():
     assert [sample.time_ns for sample in samples] == [None, 1e6, 1e6, 1e6]
 
 
-def test_a_short_round_has_seeds_from_all_of_the_ranked_phase_and_a_long_one_repeats_none():
-    seeds = first_samples(Sampling(3), 201)[1][1:]
-    ranked = range(113, 1401, 13)
-    assert sorted(seeds[:100]) == list(ranked) and len(set(seeds)) == 200
-    assert {5 * ranked.index(seed) // 100 for seed in seeds[:8]} == {0, 1, 2, 3, 4}
+@pytest.mark.parametrize("count", [10, 100, 200, 1000])
+def test_a_short_round_has_seeds_from_all_of_the_ranked_phase_and_a_long_one_repeats_none(count):
+    seeds = first_samples(Sampling(3), 1 + 2 * count, ranked_samples=count)[1][1:]
+    ranked = range(113, 113 + 13 * count, 13)
+    assert sorted(seeds[:count]) == list(ranked) and len(set(seeds)) == 2 * count
+    assert {5 * ranked.index(seed) // count for seed in seeds[:8]} == {0, 1, 2, 3, 4}
 
 
 def test_later_rounds_have_other_seeds_of_the_same_size():

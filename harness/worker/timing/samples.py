@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from math import gcd
 from typing import Any
 
 from harness.core.jobs import Sampling
@@ -23,10 +24,7 @@ from harness.worker.timing.stopwatch import CapturedCall, Stopwatch
 WARM_UP_CALLS = 100
 WARM_UP_NS = 10e6
 BATCH_SEED_STEP = 42
-# The ranked phase takes up to this many samples, each with a larger seed than the last.
-RANKED_SAMPLES = 100
-# Near the golden section of that, and with no common factor: any few such strides spread evenly.
-SEED_STRIDE = 61
+GOLDEN_SECTION = 0.618
 
 
 @dataclass(frozen=True)
@@ -53,11 +51,13 @@ def take_samples(
     return _single_calls(loaded, stopwatch, spec, sampling)
 
 
-def seed_steps() -> Iterator[int]:
-    """The ranked phase's steps of the seed, in an order that makes a short round a fair sample."""
+def seed_steps(samples: int) -> Iterator[int]:
+    """The seed's steps in a ranked phase of `samples`, ordered so that any few spread evenly."""
+    # A stride that has no factor in common with `samples` visits every step before it repeats.
+    stride = next(each for each in count(int(GOLDEN_SECTION * samples)) if gcd(each, samples) == 1)
     for number in count():
-        laps, within = divmod(number, RANKED_SAMPLES)
-        yield 1 + laps * RANKED_SAMPLES + within * SEED_STRIDE % RANKED_SAMPLES
+        laps, within = divmod(number, samples)
+        yield 1 + laps * samples + within * stride % samples
 
 
 def _single_calls(
@@ -67,7 +67,7 @@ def _single_calls(
     data = loaded.reference.generate(spec)
     yield Sample(None, [(spec, clone(data), loaded.kernel(data))])
     _warm_up(stopwatch, partial(loaded.kernel, data), sampling)
-    for step in seed_steps():
+    for step in seed_steps(loaded.ranked_loop.samples):
         case = reseeded(spec, step)
         data = loaded.reference.generate(case)
         values = clone(data)
