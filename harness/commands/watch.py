@@ -127,6 +127,7 @@ class _Session:
     def _check(self, save: _SavedFile) -> None:
         variant, options = save.variant, self._options
         context = replace(self._context, workspace=save.workspace, progress=self)
+        context.executor.forget_lost_connection()
         place = self._open_place(context)
         family, _ = split_name(variant.name)
         only = listed_cases(context.problem, options.shapes)

@@ -81,6 +81,9 @@ class RayExecutor:
     def warm_up(self, emulated: bool) -> None:
         """Ray chooses the process that a job starts from, so there is none to prepare."""
 
+    def forget_lost_connection(self) -> None:
+        """Ray itself runs a lost node's jobs again."""
+
     def run_all(
         self, jobs: Sequence[Job], observe: Observer = lambda *_: None
     ) -> Iterator[tuple[int, Outcome]]:

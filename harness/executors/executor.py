@@ -51,6 +51,12 @@ class Executor(Protocol):
     def warm_up(self, emulated: bool) -> None:
         """Import now what every worker would import, because many short jobs will follow."""
 
+    def forget_lost_connection(self) -> None:
+        """If the connection to the machine was lost, let the next job try to make a new one.
+
+        Call this only while no results wait to be stored, since a failure to connect raises.
+        """
+
     def run_all(
         self, jobs: Sequence[Job], observe: Observer = lambda *_: None
     ) -> Iterator[tuple[int, Outcome]]:

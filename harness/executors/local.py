@@ -40,6 +40,9 @@ class LocalExecutor(PoolExecutor):
     def warm_up(self, emulated: bool) -> None:
         warm_up(emulated, self._cache)
 
+    def forget_lost_connection(self) -> None:
+        """There is no connection to lose."""
+
     def _start(self, job: Job) -> Worker:
         return WorkerProcess(job, self._cache)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from harness.core.errors import NoVerdict
-from harness.core.jobs import FoundGpu, Job, Outcome, SoftwareJob
+from harness.core.jobs import FoundGpu, Job, Outcome
 from harness.core.progress import Progress
 from harness.executors.executor import Comparison, ExecutorOptions, Observer
 from harness.executors.libraries import upgrade_advice
@@ -42,7 +42,6 @@ class PipeExecutor(PoolExecutor):
         self._gpu: FoundGpu | None = None
 
     def gpu(self) -> FoundGpu | None:
-        self._forget_lost_connection()
         machine = self._facts()
         if missing := [name for name, version in machine.versions.items() if not version]:
             raise NoVerdict(
@@ -59,11 +58,13 @@ class PipeExecutor(PoolExecutor):
         with self._connected() as connection:
             connection.send("warm up", emulated=emulated)
 
+    def forget_lost_connection(self) -> None:
+        if (connection := self._connection) and connection.fault:
+            self.close()
+
     def run_all(
         self, jobs: Sequence[Job], observe: Observer = lambda *_: None
     ) -> Iterator[tuple[int, Outcome]]:
-        if any(isinstance(job, SoftwareJob) for job in jobs):
-            self._forget_lost_connection()
         if jobs:
             with self._connected():
                 yield from super().run_all(jobs, observe)
@@ -124,15 +125,6 @@ class PipeExecutor(PoolExecutor):
                 f"{self._name} had {before.details}, and now has "
                 f"{now.details if now else 'no GPU'}. Run the command again."
             )
-
-    def _forget_lost_connection(self) -> None:
-        """Let the next job connect again.
-
-        A place asks about the GPU or the software when it is opened, which `--watch` does at each
-        save. At any other time, a failure to connect would discard results not yet stored.
-        """
-        if (connection := self._connection) and connection.fault:
-            self.close()
 
     def _disconnect(self) -> None:
         if self._connection:
