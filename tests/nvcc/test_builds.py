@@ -98,6 +98,13 @@ def test_an_error_of_another_nvcc_than_the_runners_can_be_overridden(nvcc, tmp_p
     assert "This is nvcc 13.0.88, and the runner has 13.3" in str(caught.value)
 
 
+def test_a_long_list_of_overloads_is_cut_and_the_next_error_stays(nvcc, tmp_path):
+    source = Source("cuda.cu", "__global__ void k() {\n__ldcg(1);\nnothing; }")
+    with pytest.raises(CompileError, match=r'(?s)more notes.*"nothing" is undefined') as caught:
+        Compiler(nvcc, H100, tmp_path).compile(source, [])
+    assert str(caught.value).count("note #") == 3
+
+
 @pytest.mark.slow
 def test_a_disk_that_fills_during_nvcc_gives_no_verdict_and_is_not_stored(small, nvcc, tmp_path):
     """The script stands first on the path, and fails as nvcc does while the marker exists."""

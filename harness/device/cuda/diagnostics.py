@@ -33,6 +33,9 @@ _NVRTC_RUNNER_HEADER = re.compile(r'open source file "((?:cutlass/|cute/|cu\w+dx
 _CUBLAS_NAME = re.compile(r"""["']((?:cublas|cusparse|cusolver)\w+)["']""", re.I)
 _UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
 _LACKING_VALUE = re.compile(r'identifier "cublas\w+(?<!_t)" is undefined', re.I)
+# A call that fits no overload gets a note on each of them, with indented lines below it.
+_NOTE = re.compile(r"^\S[^\n]*: note(?: #[\w-]+)?: .*\n(?:[ \t].*\n)*", re.M)
+_SHOWN_NOTES = 3
 
 
 class OtherNvccError(CompileError, FaultWithKind):
@@ -90,7 +93,7 @@ def diagnose(log: str, source: Source, folder: Path, toolkit: Toolkit) -> Except
     if source.has_kernels and toolkit.release != RUNNER_RELEASE:
         kind = OtherNvccError
         text += f". This is nvcc {toolkit.version}, and the runner has {RUNNER_RELEASE}"
-    return _at_line(kind(f"{compiler}: {text}\n{log[error.start() :]}"), source, line)
+    return _at_line(kind(f"{compiler}: {text}\n{_log_from(error)}"), source, line)
 
 
 def diagnose_nvrtc(log: str, source: Source) -> Exception | None:
@@ -101,7 +104,20 @@ def diagnose_nvrtc(log: str, source: Source) -> Exception | None:
         return Unsupported(f"the runner has the header {header[1]}, and this machine has not")
     line = int(error["line"]) if error["file"] and source.holds(error["file"]) else None
     text = _readable(error["text"] or error["ptx_text"])
-    return _at_line(CompileError(f"NVRTC: {text}\n{log[error.start() :]}"), source, line)
+    return _at_line(CompileError(f"NVRTC: {text}\n{_log_from(error)}"), source, line)
+
+
+def _log_from(error: re.Match[str]) -> str:
+    """The log from this error on, with only the first few of each run of notes."""
+
+    def shortened(run: re.Match[str]) -> str:
+        notes = _NOTE.findall(run[0])
+        more = len(notes) - _SHOWN_NOTES
+        return (
+            "".join(notes[:_SHOWN_NOTES]) + f"... and {more} more notes\n" if more > 1 else run[0]
+        )
+
+    return re.sub(f"(?:{_NOTE.pattern})+", shortened, error.string[error.start() :], flags=re.M)
 
 
 def _readable(text: str) -> str:
