@@ -20,7 +20,7 @@ from harness.device.hip.toolchain import find_toolchain
 from harness.executors.local import run_job
 from harness.popcorn.account import ID_FILE, read_id, server_url
 from harness.popcorn.official_cli import find_program
-from harness.worker.process.cache_folder import UNWRITABLE, describe_cache
+from harness.worker.process.cache_folder import cache_fault, describe_cache
 from harness.worker.process.software import module_version
 from harness.workspace.config import CONFIG_FILE
 from harness.workspace.folder import Workspace, find_root, find_workspace
@@ -78,10 +78,10 @@ def exit_status(items: list[Item]) -> Exit:
     return Exit.FAILED if any(item.health is Health.BROKEN for item in items) else Exit.OK
 
 
-def cache_item(description: str) -> Item:
-    if description.startswith(UNWRITABLE):
+def cache_item(description: str, fault: str | None) -> Item:
+    if fault:
         advice = "Nothing can be compiled. Make room, or set HARNESS_CACHE to another folder."
-        return Item("cache", Health.BROKEN, description, advice)
+        return Item("cache", Health.BROKEN, fault, advice)
     return Item("cache", Health.OK, description)
 
 
@@ -206,7 +206,7 @@ def _extra(name: str, adds: str) -> Item:
 
 
 def _cache(workspace: Workspace | None) -> Item:
-    item = cache_item(describe_cache())
+    item = cache_item(describe_cache(), cache_fault())
     old = workspace and workspace.root / ".harness" / "cache"
     if item.health is Health.OK and old and old.is_dir() and old.resolve() != cache_folder():
         return replace(item, advice=f"An earlier release left {old}, which can be deleted.")

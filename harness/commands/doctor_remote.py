@@ -20,6 +20,7 @@ _NEEDED = {
 _OPTIONAL = {
     "numpy": "The emulator needs it, as do tasks whose files import it: pip install numpy",
     "nvcc": "Files with CUDA C++ need it. Install the CUDA toolkit, or set CUDA_HOME.",
+    "emulator_nvcc": "For files with CUDA C++, the emulator needs the nvcc of CUDA 13, and g++.",
     "c++": "Files with C++ extensions need it: apt-get install g++",
     "ncu": "Nsight Compute reads a GPU's counters. It comes with the CUDA toolkit.",
     "clang": "Only the emulator needs it, for files with HIP or AMD assembly.",
@@ -51,7 +52,7 @@ def _items(executor: Executor) -> list[Item]:
         *items(_NEEDED, Health.BROKEN),
         *([_gpu(executor)] if found.keys() >= _NEEDED.keys() else []),
         *items(_OPTIONAL, Health.MISSING),
-        cache_item(found.get("cache", "")),
+        cache_item(found["cache"], found.get("cache_fault")),
     ]
 
 

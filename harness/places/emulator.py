@@ -108,7 +108,7 @@ def _software(context: Context) -> tuple[str, Callable[[], str]]:
             f"lacks {' and '.join(missing)}. Install that there, or use `--on local`."
         )
     libraries = f"on {context.machine}, torch {found['torch']}, triton {found['triton']}"
-    return libraries, lambda: found.get("nvcc", "no nvcc")
+    return libraries, lambda: found.get("emulator_nvcc", "no nvcc")
 
 
 def _nvidia_chip(gpu: str) -> Chip | None:

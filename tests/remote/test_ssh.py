@@ -291,6 +291,7 @@ def test_doctor_gives_the_version_of_the_far_nvcc(laptop, far, tmp_path):
     run = laptop("doctor", "--json", *far.on(before=f"export CUDA_HOME={tmp_path}"))
     found = {item["name"]: item["found"] for item in run.json["items"]}
     assert found["nvcc"] == f"12.4.131 at {nvcc}"
+    assert "12.4" not in found["emulator_nvcc"], "the emulator takes only CUDA 13"
 
 
 @pytest.mark.slow

@@ -23,8 +23,6 @@ DEFAULT_CAP_GB = 5
 # by a hash, in these subfolders, are ever counted or removed.
 KINDS = ("code", "hip", "hopper", "nvcc", "objects", "pch", "ptx-kernel", "ptx-runtime", "triton")
 _HASHED_NAME = re.compile(r"[0-9a-f]{16}|[A-Z2-7]{52}")
-# In the description of a cache that is of no use, which `doctor` may get from another machine.
-UNWRITABLE = "cannot be written"
 _LOCK_FILE = ".in-use"
 # Each entry's time of change and size, so that only new entries have to be measured.
 _SIZES_FILE = ".sizes.json"
@@ -38,14 +36,20 @@ def cap_bytes() -> int:
     raise HarnessError(f"HARNESS_CACHE_GB is {text!r}. Set it to a number of gigabytes, such as 5.")
 
 
-def describe_cache() -> str:
+def cache_fault() -> str | None:
+    """Why nothing can be stored in the cache, or None."""
     folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as trial:
             trial.write(b"x")
     except OSError as fault:
-        return f"{UNWRITABLE} ({fault.strerror}), in {folder}"
+        return f"cannot be written ({fault.strerror}), in {folder}"
+    return None
+
+
+def describe_cache() -> str:
+    folder = cache_folder()
     size = sum(size for _, size in _measure(folder).values())
     return f"{size / 10**9:.2f} GB of {cap_bytes() / 10**9:g} GB, in {folder}"
 

@@ -8,9 +8,9 @@ import shutil
 import sys
 
 from harness.core.errors import Unsupported
-from harness.device.cuda.toolkit import nvcc_version
+from harness.device.cuda.toolkit import find_toolkit, nvcc_version
 from harness.device.hip.toolchain import find_toolchain
-from harness.worker.process.cache_folder import describe_cache
+from harness.worker.process.cache_folder import cache_fault, describe_cache
 
 
 def installed_software() -> dict[str, str]:
@@ -20,10 +20,13 @@ def installed_software() -> dict[str, str]:
         "python": f"{platform.python_version()} at {sys.executable}",
         **{name: module_version(name) for name in ("torch", "triton", "numpy")},
         "nvcc": nvcc and f"{nvcc_version(nvcc)} at {nvcc}",
+        # torch's search may end at another nvcc than the emulator's, which looks in wheels first.
+        "emulator_nvcc": _emulator_nvcc(),
         "ncu": shutil.which("ncu", path=_cuda_path()),
         "c++": shutil.which(os.environ.get("CXX", "c++")),
         "clang": _clang(),
         "cache": describe_cache(),
+        "cache_fault": cache_fault(),
     }
     return {name: text for name, text in found.items() if text}
 
@@ -46,6 +49,13 @@ def _cuda_path() -> str:
     homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
     folders = [f"{home}/bin" for home in homes]
     return os.pathsep.join([*folders, *os.get_exec_path(), "/usr/local/cuda/bin"])
+
+
+def _emulator_nvcc() -> str | None:
+    try:
+        return f"nvcc {find_toolkit().version}"
+    except Unsupported:
+        return None
 
 
 def _clang() -> str | None:
