@@ -149,7 +149,10 @@ def _refusal(shortlist: Shortlist) -> Refused:
     advice = "Fix its errors."
     if kinds.issubset(OVERRIDABLE):
         flags = " ".join(f"--despite {kind}" for kind in sorted(kinds))
-        advice += f" If the harness is wrong about them, `{flags}` lets the board judge."
+        advice += (
+            f" If the harness is wrong about them, `{flags}` lets the board judge; "
+            f'for make, that is ARGS="{flags}".'
+        )
     return Refused(f"{variant.name} fails its check, so it was not sent. {advice}")
 
 

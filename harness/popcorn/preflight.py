@@ -92,7 +92,7 @@ def _forbidden_letters(variant: Variant) -> Iterator[Finding]:
         Kind.FORBIDDEN_WORD,
         f"the server rejects any file with the letters `{FORBIDDEN_LETTERS}` in it, even in a "
         "comment or a longer word, because work on another stream is against the rules. "
-        "Reword the comment, or remove the code.",
+        "Reword a comment, and launch with no such argument, as in `kernel<<<grid, block>>>`.",
         line=hits[0][0],
         detail="\n".join(detail),
     )

@@ -228,7 +228,8 @@ def test_an_absurd_score_in_the_table_is_named_and_left_out(desk):
 
 def test_despite_says_what_it_overrides_has_the_board_test_first_and_is_recorded(desk):
     desk.add("mine_v1", findings=[error(Kind.STALE_CACHE, "a false alarm")])
-    assert "`--despite stale-cache`" in desk.harness("submit", "mine").stderr
+    refusal = " ".join(desk.harness("submit", "mine").stderr.split())
+    assert "`--despite stale-cache`" in refusal and 'ARGS="--despite stale-cache"' in refusal
     assert desk.harness("submit", "mine", "--despite", "mismatch").status == 1
     assert desk.server.uploads == []
 
