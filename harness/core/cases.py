@@ -101,7 +101,8 @@ def _sized_case(listed: dict[str, Spec], shape: str) -> Spec:
 
 
 def _sizes(shape: str) -> tuple[int, ...]:
-    """`4x2880x512`, or `4 X 2880 X 512`, as numbers. Empty unless all of them are positive."""
+    """`4x2880x512`, `4 X 2880 X 512` or `size=7`, as numbers. Empty unless all are positive."""
+    shape = re.sub(r"^\w+=(?=\d+$)", "", shape)
     parts = [part.strip() for part in re.split("[xX,\N{MULTIPLICATION SIGN}]", shape)]
     is_sizes = all(re.fullmatch("[1-9][0-9]{0,17}", part) for part in parts)
     return tuple(map(int, parts)) if is_sizes else ()

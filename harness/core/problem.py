@@ -122,8 +122,17 @@ def shape_of(spec: Spec) -> tuple[bool | int | str | tuple[int, ...], ...]:
 
 
 def label(spec: Spec) -> str:
-    """A case's short name, such as `4x2880x512`."""
+    """A case's name in messages, such as `4x2880x512` or `size=1023`."""
+    return _arguments(spec) if len(shape_of(spec)) == 1 else bare_label(spec)
+
+
+def bare_label(spec: Spec) -> str:
+    """A case's name in JSON and CSV, where a single size stands without its name."""
     shape = shape_of(spec)
     if shape and all(type(value) is int for value in shape):
         return "x".join(map(str, shape))
+    return _arguments(spec)
+
+
+def _arguments(spec: Spec) -> str:
     return " ".join(f"{key}={value}" for key, value in spec.items() if key != "seed") or "case"

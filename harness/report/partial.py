@@ -6,7 +6,7 @@ from typing import Any
 from harness.core.assessment import Assessment
 from harness.core.cases import Case
 from harness.core.findings import Verdict
-from harness.core.problem import label
+from harness.core.problem import bare_label, label
 from harness.core.standings import Standings
 from harness.report.assessment import gap_text, print_counts, print_findings, print_verdicts
 from harness.report.documents import assessment_document
@@ -54,7 +54,7 @@ def _print_times(standings: Standings) -> None:
 
 
 def _labels(cases: Sequence[Case]) -> list[str]:
-    return list(dict.fromkeys(label(case.spec) for case in cases))
+    return list(dict.fromkeys(bare_label(case.spec) for case in cases))
 
 
 def _names(cases: Sequence[Case]) -> str:

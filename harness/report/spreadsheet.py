@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 
 from harness.commands.overview import Overview
-from harness.core.problem import label
+from harness.core.problem import bare_label
 from harness.core.results import Timing
 from harness.report.terminal import plain
 
@@ -52,7 +52,7 @@ def _rows(timing: Timing, current: bool) -> Iterator[tuple[object, ...]]:
     created = timing.created.isoformat(timespec="seconds")
     run = (*map(_as_text, words), timing.round, created, timing.score_ns, timing.floor_ns)
     for case in timing.cases:
-        yield (*run, _as_text(label(case.spec)), case.mean_ns, case.error_ns, case.samples)
+        yield (*run, _as_text(bare_label(case.spec)), case.mean_ns, case.error_ns, case.samples)
     if not timing.cases:  # the board gave only a score
         yield (*run, *(None for _ in CASE_COLUMNS))
 

@@ -104,4 +104,4 @@ def test_a_config_that_writes_past_a_tensor_is_named(results, on):
 
 def test_configs_past_the_limit_are_counted(results):
     assert summary(results["too_many"]) == ["pass", "probe-skipped"]
-    assert f"unchecked: 6 of {MOST_CONFIGS + 6} on 5" in message(results["too_many"])
+    assert f"unchecked: 6 of {MOST_CONFIGS + 6} on rows=5" in message(results["too_many"])

@@ -132,12 +132,14 @@ def test_a_wrong_output_is_said_first(results):
 
 
 def test_the_count_is_the_tasks_own_and_no_cause_is_guessed(results):
-    assert message(results["slightly_wrong"]) == "5: 9 of 1,280 values are wrong (0.7%)"
+    assert message(results["slightly_wrong"]) == "rows=5: 9 of 1,280 values are wrong (0.7%)"
 
 
 def test_without_the_tasks_count_there_is_none(results):
     (finding,) = results["wrong_without_a_count"]["findings"]
-    assert finding["message"] == "5: it is not good enough" and "at (2, 3)" in finding["detail"]
+    assert (
+        finding["message"] == "rows=5: it is not good enough" and "at (2, 3)" in finding["detail"]
+    )
 
 
 def test_the_reference_runs_once_for_each_new_input(results, on):
@@ -151,3 +153,13 @@ def test_the_reference_runs_once_for_each_new_input(results, on):
 def test_standard_error_holds_the_files_warnings_and_no_others(results):
     assert results["writes_its_buffer"]["stderr"] == ""
     assert "a warning of its own" in results["warns"]["stderr"]
+
+
+def test_a_single_size_is_named_in_messages_and_stands_bare_in_json(tmp_path):
+    harness = rows_harness(tmp_path, {"extra_axis": "def custom_kernel(x): return right(x)[None]"})
+    for typed in ("16", "rows=16"):
+        run = harness("check", "extra_axis", "--case", typed, "--on", "emulator", "--json")
+        assert run.json["only"] == ["16"]
+        assert message(run.results["extra_axis"]) == (
+            "rows=16: returns shape (1, 16, 256), not (16, 256), which `.reshape((16, 256))` gives"
+        )

@@ -64,7 +64,7 @@ def test_a_case_that_is_too_large_for_a_preview_is_not_called_unchecked(tmp_path
     finally:
         process.send_signal(signal.SIGINT)
         process.communicate()
-    assert lines[3].endswith(f"later benchmark {TIMED}")
+    assert lines[3].endswith(f"later benchmark size={TIMED}")
     assert "pass on" in lines[-2] and "2 of 2 cases passed" in lines[-2]
 
 

@@ -34,7 +34,10 @@ def type_problem(output: Any, expected: Any) -> str | None:
         return f"returns {len(got)} tensors, not {len(wanted)}"
     for tensor, right in zip(got, wanted, strict=True):
         if tensor.shape != right.shape:
-            return f"returns shape {tuple(tensor.shape)}, not {tuple(right.shape)}"
+            shape, right_shape = tuple(tensor.shape), tuple(right.shape)
+            only_ones_differ = [n for n in shape if n != 1] == [n for n in right_shape if n != 1]
+            advice = f", which `.reshape({right_shape})` gives" if only_ones_differ else ""
+            return f"returns shape {shape}, not {right_shape}{advice}"
         if tensor.device.type != right.device.type:
             return f"returns a tensor on {tensor.device}, not on {right.device}"
     return None
