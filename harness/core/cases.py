@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from harness.core.errors import HarnessError
 from harness.core.findings import Finding
 from harness.core.jobs import Phase
-from harness.core.problem import Problem, Spec, label, shape_of
+from harness.core.problem import Problem, Spec, bare_label, label, shape_of
 
 # An unlisted case may be at most this many times larger than the listed ones, to bound the
 # emulator's time.
@@ -43,7 +43,7 @@ def listed_cases(problem: Problem, shapes: Sequence[str]) -> tuple[Case, ...]:
     for shape in shapes:
         if (spec := _listed_case(listed, shape)) is None:
             message = f"there is no case {shape!r}. Give one of {', '.join(listed)}."
-            if _sizes(shape):
+            if _typed_sizes(listed, shape):
                 message += " `harness run` and `inspect` take other sizes too."
             raise HarnessError(message)
         wanted.add(label(spec))
@@ -77,7 +77,7 @@ def _by_label(problem: Problem) -> dict[str, Spec]:
 
 
 def _listed_case(listed: dict[str, Spec], shape: str) -> Spec | None:
-    sizes = _sizes(shape)
+    sizes = _typed_sizes(listed, shape)
     same = (spec for spec in listed.values() if sizes and shape_of(spec) == sizes)
     return listed.get(shape, next(same, None))
 
@@ -86,9 +86,10 @@ def _sized_case(listed: dict[str, Spec], shape: str) -> Spec:
     """A case like the listed ones, with the sizes in `shape`."""
     model = list(listed.values())[-1]
     names = [name for name in model if name != "seed"]
-    sizes = _sizes(shape)
-    known = [each for each in map(_sizes, listed) if len(each) == len(names)]
-    if len(sizes) != len(names) or len(_sizes(label(model))) != len(names):
+    sizes = _typed_sizes(listed, shape)
+    shapes = [_sizes(bare_label(spec)) for spec in listed.values()]
+    known = [each for each in shapes if len(each) == len(names)]
+    if len(sizes) != len(names) or len(shapes[-1]) != len(names):
         other = f", or other sizes as {'x'.join(map(str.upper, names))}" if known else ""
         raise HarnessError(f"there is no case {shape!r}. Give one of {', '.join(listed)}{other}.")
     bounds = [*map(max, zip(*known, strict=True)), max(map(math.prod, known))]
@@ -100,9 +101,15 @@ def _sized_case(listed: dict[str, Spec], shape: str) -> Spec:
     return {**model, **dict(zip(names, sizes, strict=True))}
 
 
+def _typed_sizes(listed: dict[str, Spec], shape: str) -> tuple[int, ...]:
+    """The sizes in `shape`. A case's only size may come with its name, as in `size=7`."""
+    name, _, value = shape.partition("=")
+    is_named = any(spec.keys() - {"seed"} == {name} for spec in listed.values())
+    return _sizes(value if is_named else shape)
+
+
 def _sizes(shape: str) -> tuple[int, ...]:
-    """`4x2880x512`, `4 X 2880 X 512` or `size=7`, as numbers. Empty unless all are positive."""
-    shape = re.sub(r"^\w+=(?=\d+$)", "", shape)
+    """`4x2880x512`, or `4 X 2880 X 512`, as numbers. Empty unless all of them are positive."""
     parts = [part.strip() for part in re.split("[xX,\N{MULTIPLICATION SIGN}]", shape)]
     is_sizes = all(re.fullmatch("[1-9][0-9]{0,17}", part) for part in parts)
     return tuple(map(int, parts)) if is_sizes else ()

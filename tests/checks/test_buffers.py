@@ -163,3 +163,12 @@ def test_a_single_size_is_named_in_messages_and_stands_bare_in_json(tmp_path):
         assert message(run.results["extra_axis"]) == (
             "rows=16: returns shape (1, 16, 256), not (16, 256), which `.reshape((16, 256))` gives"
         )
+
+
+def test_a_single_size_may_be_given_under_its_own_name_and_no_other(tmp_path):
+    harness = rows_harness(tmp_path, {"good": "def custom_kernel(x): return right(x)"})
+    unlisted = harness("run", "good", "--case", "rows=7", "--on", "emulator", "--json")
+    assert (unlisted.status, unlisted.json["case"]["spec"]["rows"]) == (0, 7)
+    for command in ("check", "run"):
+        refused = harness(command, "good", "--case", "seed=16", "--on", "emulator")
+        assert refused.status == 2 and "there is no case 'seed=16'" in refused.stderr

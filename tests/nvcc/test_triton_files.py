@@ -66,7 +66,7 @@ def test_a_pass_rests_on_logic_and_names_the_case_that_was_not_run(doubling):
     assert finding["message"].startswith(
         f"size={HUGE} needs about 7.52 GB of memory, and 1 GB is free"
     )
-    assert finding["message"].endswith("The smaller 8000 was run in full, and was right")
+    assert finding["message"].endswith("The smaller size=8000 was run in full, and was right")
     assert result["in_part"] and 0 < result["cases"][1]["sampled_share"] < 0.2
 
 
