@@ -15,11 +15,11 @@ from torch.utils.cpp_extension import load_inline
 from task import input_t, output_t
 
 # Every size uses the ranked case's tile. `harness tune` searches SEARCH_SPACE for a better one.
-TILES = {16384: {"THREADS": 256, "H100_BLOCKS_PER_SM": 2, "PREFETCH_TILES": 320}}
+TILES = {16384: {"THREADS": 256, "H100_BLOCKS_PER_SM": 2, "PREFETCH_TILES": 344}}
 SEARCH_SPACE = {
     "THREADS": [128, 256, 512, 1024],
     "H100_BLOCKS_PER_SM": [1, 2, 3, 4],
-    "PREFETCH_TILES": [128, 192, 256, 320, 384, 512],  # how far ahead
+    "PREFETCH_TILES": [128, 192, 256, 344, 384, 512],  # how far ahead
 }
 (tile,) = TILES.values()
 CONSTANTS = "".join(f"constexpr int {name} = {value};" for name, value in tile.items())
