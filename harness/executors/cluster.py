@@ -171,7 +171,9 @@ class RayExecutor:
 @cache
 def harness_version() -> str:
     """A hash of the code, since a checkout's version number says little."""
-    sources = sorted(Path(harness.__file__).parent.rglob("*.py"))
+    package = Path(harness.__file__).parent
+    # Only an installed harness has home/, the files that `init` copies.
+    sources = sorted(set(package.rglob("*.py")) - set(package.glob("home/**/*.py")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

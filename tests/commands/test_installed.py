@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.executors.cluster import harness_version
 from harness.workspace.scaffold import home_files
 from tests.loopback import serve, write_id
 from tests.support.open_board import NAME, served_board
@@ -52,6 +53,9 @@ def try_installed(source, tmp_path):
     tracked = {path.relative_to(ROOT) for path in (ROOT / "harness").rglob("*.*") if path.is_file()}
     data = [path for path in tracked if path.suffix not in (".py", ".pyc")]
     assert [path for path in data if not (packages / path).exists()] == []
+    # A Ray cluster accepts a node that has the same code, whether installed or in a checkout.
+    ask_version = "from harness.executors.cluster import harness_version; print(harness_version())"
+    assert run(python, "-c", ask_version, cwd=tmp_path).strip() == harness_version()
 
     run(harness, "init", folder, cwd=tmp_path)
     assert {name: (folder / name).read_bytes() for name in home_files()} == home_files()
